@@ -1,0 +1,60 @@
+"""Planning a step, which reads no file, and turning the plan into arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from roikit import images
+from roikit.batches.view import View
+from roikit.images import Size
+from roikit.roidb import RoiDB
+
+
+class Slot(NamedTuple):
+    """One image of a step."""
+
+    position: int  # in the stream; it keys every random draw for this image
+    row: int
+    view: View
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """B images. Lists have one entry for each, and boxes are in the resized image's pixels."""
+
+    images: np.ndarray  # (B, H, W, 3) uint8 RGB, padded with zeros at the right and bottom
+    indices: np.ndarray  # (B,) rows of the RoiDB
+    sizes: np.ndarray  # (B, 2) height and width before padding
+    scales: np.ndarray  # (B, 2) resize factors of the height and the width
+    flipped: np.ndarray  # (B,) bool: mirrored left to right
+    boxes: list[np.ndarray]  # (G, 4) float32
+    labels: list[np.ndarray]  # (G,) int64 indices into the RoiDB's classes
+    ignored: list[np.ndarray]  # (G,) bool: difficult or crowd, so neither object nor background
+
+
+def padded_size(slots: Sequence[Slot]) -> Size:
+    widths, heights = zip(*(slot.view.size for slot in slots), strict=True)
+    return max(widths), max(heights)
+
+
+def build(db: RoiDB, slots: Sequence[Slot], padded: Size) -> Batch:
+    canvas = np.empty((len(slots), padded[1], padded[0], 3), np.uint8)
+    boxes, labels, ignored = [], [], []
+    for slot, page in zip(slots, canvas, strict=True):
+        slot.view.paint(images.decode(db.paths[slot.row], at_least=slot.view.size), page)
+        objects = db.objects_of(slot.row)
+        boxes.append(slot.view.move(objects.boxes))
+        labels.append(objects.labels.copy())
+        ignored.append(objects.difficult | objects.crowd)
+    return Batch(
+        images=canvas,
+        indices=np.array([slot.row for slot in slots]),
+        sizes=np.array([slot.view.size[::-1] for slot in slots]),
+        scales=np.array([slot.view.scale[::-1] for slot in slots]),
+        flipped=np.array([slot.view.mirrored for slot in slots]),
+        boxes=boxes,
+        labels=labels,
+        ignored=ignored,
+    )

@@ -1,0 +1,92 @@
+"""Box geometry, for numpy arrays and torch tensors alike.
+
+A box is `(x1, y1, x2, y2)` in continuous pixel edges, so its width is `x2 - x1`.
+"""
+
+import math
+
+import numpy as np
+
+from roikit.arrays import Array, namespace
+
+# The most that one regression step may enlarge a side: from 16 pixels to 1,000.
+MAX_LOG_GROWTH = math.log(1000 / 16)
+
+
+def sides(boxes: Array) -> Array:
+    """(..., 4) boxes -> (..., 2) widths and heights."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def centres(boxes: Array) -> Array:
+    """(..., 4) boxes -> (..., 2) points."""
+    return boxes[..., :2] + 0.5 * sides(boxes)
+
+
+def area(boxes: Array) -> Array:
+    """(..., 4) boxes -> (...) areas."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(a: Array, b: Array) -> Array:
+    """(A, 4), (B, 4) -> (A, B) shared areas. It runs fastest with the longer list second."""
+    xp = namespace(a)
+    width = xp.minimum(a[:, 2:3], b[:, 2]) - xp.maximum(a[:, 0:1], b[:, 0])
+    height = xp.minimum(a[:, 3:4], b[:, 3]) - xp.maximum(a[:, 1:2], b[:, 1])
+    return width.clip(min=0) * height.clip(min=0)
+
+
+def iou(a: Array, b: Array) -> Array:
+    """(A, 4), (B, 4) -> (A, B) intersection over union; 0 between empty boxes."""
+    shared = intersection(a, b)
+    union = area(a)[:, None] + area(b) - shared
+    return shared / union.clip(min=1e-12)
+
+
+def coverage(a: Array, b: Array) -> Array:
+    """(A, 4), (B, 4) -> (A, B) share of each box of `b` that lies inside each box of `a`."""
+    return intersection(a, b) / area(b).clip(min=1e-12)
+
+
+def encode(boxes: Array, targets: Array) -> Array:
+    """(N, 4), (N, 4) -> (N, 4) deltas `(dx, dy, log dw, log dh)` from each box to its target."""
+    xp = namespace(boxes)
+    shift = (centres(targets) - centres(boxes)) / sides(boxes)
+    growth = xp.log(sides(targets) / sides(boxes))
+    return xp.concatenate([shift, growth], axis=-1)
+
+
+def decode(boxes: Array, deltas: Array, max_log_growth: float = MAX_LOG_GROWTH) -> Array:
+    """The inverse of `encode`. (..., 4) boxes and (..., 4) deltas broadcast together."""
+    xp = namespace(boxes)
+    centre = centres(boxes) + deltas[..., :2] * sides(boxes)
+    half = 0.5 * xp.exp(deltas[..., 2:].clip(max=max_log_growth)) * sides(boxes)
+    return xp.concatenate([centre - half, centre + half], axis=-1)
+
+
+def clip(boxes: Array, width: float, height: float) -> Array:
+    """(..., 4) boxes cut to an image."""
+    xp = namespace(boxes)
+    x, y = boxes[..., 0::2].clip(0, width), boxes[..., 1::2].clip(0, height)
+    return xp.stack([x[..., 0], y[..., 0], x[..., 1], y[..., 1]], axis=-1)
+
+
+def mirror(boxes: np.ndarray, width: float) -> np.ndarray:
+    """(N, 4) boxes as they lie once the image is flipped left to right."""
+    x1, y1, x2, y2 = boxes.T
+    return np.stack([width - x2, y1, width - x1, y2], axis=1)
+
+
+def transpose(boxes: np.ndarray) -> np.ndarray:
+    """(N, 4) boxes as they lie once the image's axes are swapped."""
+    return boxes[:, [1, 0, 3, 2]]
+
+
+def upend(boxes: np.ndarray, height: float) -> np.ndarray:
+    """(N, 4) boxes as they lie once the image is flipped top to bottom."""
+    return transpose(mirror(transpose(boxes), height))
+
+
+def to_xywh(boxes: np.ndarray) -> np.ndarray:
+    """(N, 4) boxes as COCO writes them: corner, width and height."""
+    return np.concatenate([boxes[:, :2], sides(boxes)], axis=1)

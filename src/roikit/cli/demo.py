@@ -1,0 +1,47 @@
+"""Draw a small dataset, train on it, evaluate, and save pictures."""
+
+import argparse
+from pathlib import Path
+
+from roikit.cli import flags
+from roikit.errors import DataError
+
+IMAGES = {"train": 160, "val": 16, "test": 24}
+_MARKER = ".roikit-demo"
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", default="runs/demo", metavar="DIR", help="by default runs/demo")
+    parser.add_argument(
+        "--steps", type=flags.count, default=200, metavar="N", help="by default 200"
+    )
+    parser.add_argument("--weights", default="imagenet", help="imagenet, none, or a file")
+
+
+def run(parsed: argparse.Namespace) -> None:
+    import roikit
+    from roikit import drawing, images
+    from roikit.console import say
+    from roikit.shapes import write_shapes
+
+    out = Path(parsed.out)
+    if (out / _MARKER).exists():
+        say(f"Replacing the earlier demo in {out}")
+    elif any((out / name).exists() for name in ("data", "model.safetensors", "settings.toml")):
+        raise DataError.of("run-exists", out, "it holds other work; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()
+
+    write_shapes(out / "data", IMAGES)
+    train, val, test = (roikit.load(out / "data", split) for split in IMAGES)
+    detector = roikit.train(
+        train, val, out, preset="fast", steps=parsed.steps, weights=parsed.weights, overwrite=True
+    )
+    print(roikit.evaluate(detector, test))
+
+    scenes = [record.image() for record in test[:6]]
+    drawn = [
+        drawing.draw_detections(own, detector.predict(own), detector.classes) for own in scenes
+    ]
+    images.save(out / "detections.jpg", drawing.contact_sheet(drawn, columns=3))
+    say(f"Look at {out / 'detections.jpg'} and {out / 'curves.png'}")

@@ -1,0 +1,81 @@
+"""Train a detector on labelled images."""
+
+import argparse
+import functools
+import operator
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roikit.cli import flags
+from roikit.errors import DataError
+from roikit.settings.data import SourceSettings
+from roikit.settings.flat import apply, gather
+from roikit.settings.training import Settings
+
+if TYPE_CHECKING:
+    from roikit.formats import Dataset
+    from roikit.roidb import RoiDB
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATA... [--split S] [--out RUN] [--minutes M] [options]"
+    parser.add_argument("data", nargs="+", metavar="DATA", help="folders or annotation files")
+    parser.add_argument("--split", help="the split to train on; by default train, or every image")
+    parser.add_argument("--val", metavar="DATA", help="another dataset to validate on")
+    parser.add_argument("--val-split", metavar="SPLIT", help="the split to validate on")
+    parser.add_argument("--out", metavar="RUN", help="the run's folder; by default runs/NAME")
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
+    flags.add_settings(parser, Settings())
+
+
+def run(parsed: argparse.Namespace) -> None:
+    given = gather(parsed.config, flags.typed_values(parsed, Settings()))
+    db, val = _load(parsed, apply(Settings(), given).source)
+
+    from roikit.training import run as training
+    from roikit.training.folder import RunFolder
+
+    name = Path(os.path.abspath(parsed.data[0])).stem
+    folder = RunFolder(parsed.out) if parsed.out else RunFolder.unused(name)
+    training.run(db, val, folder, given, parsed.started)
+    print(folder.model)
+
+
+def _load(parsed: argparse.Namespace, source: SourceSettings) -> tuple["RoiDB", "RoiDB | None"]:
+    from roikit.formats import Dataset
+
+    datasets = [Dataset(data, source) for data in parsed.data]
+    db = _joined([own.load(parsed.split or _training_split(own)) for own in datasets])
+    if parsed.val:
+        other = Dataset(parsed.val, source)
+        return db, other.load(parsed.val_split or _split_to_validate_on(other))
+    if parsed.val_split:
+        having = [own for own in datasets if own.split_for(parsed.val_split)] or datasets
+        return db, _joined([own.load(parsed.val_split) for own in having])
+    own_splits = [own.load("val") for own in datasets if own.split_for("val")]
+    trained = set(map(os.path.realpath, db.paths))
+    apart = [val for val in own_splits if trained.isdisjoint(map(os.path.realpath, val.paths))]
+    return db, _joined(apart) if apart else None
+
+
+def _training_split(dataset: "Dataset") -> str | None:
+    split = dataset.split_for("train", "trainval")
+    if split is None and dataset.split_for("val", "test") and os.path.isdir(dataset.data):
+        message = f"it has no training split; choose from {', '.join(dataset.splits)} with --split"
+        raise DataError.of("missing-split", dataset.data, message)
+    return split
+
+
+def _split_to_validate_on(dataset: "Dataset") -> str | None:
+    split = dataset.split_for("val")
+    if split is None and dataset.split_for("train", "trainval"):
+        message = (
+            f"it has no validation split; choose from {', '.join(dataset.splits)} with --val-split"
+        )
+        raise DataError.of("missing-split", dataset.data, message)
+    return split
+
+
+def _joined(tables: list["RoiDB"]) -> "RoiDB":
+    return functools.reduce(operator.add, tables)

@@ -1,0 +1,124 @@
+"""Settings computed from a dataset's boxes and the budget, so that nobody has to choose them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from roikit import boxes
+from roikit.roidb import RoiDB
+from roikit.settings.flat import apply, flatten, overlay
+from roikit.settings.presets import preset
+from roikit.settings.training import Budget, Settings
+
+SMALL_PERCENTILE, LARGE_PERCENTILE = 5, 95
+SCALE_JITTER = (0.8, 0.9, 1.0, 1.1, 1.2)
+
+# By neck: the size in pixels at which small objects should be seen, and the short sides allowed.
+_SMALL_OBJECT_PIXELS = {"merge": 20, "pyramid": 32}
+_IMAGE_SIZES = {"merge": (224, 640), "pyramid": (480, 800)}
+_CELLS_ACROSS_SMALL_OBJECT = 2.5
+_PYRAMID_TOP_STRIDE = 64
+
+
+def resolve(db: RoiDB, given: Mapping[str, Any], default_preset: str = "fast") -> Settings:
+    """The preset, then the `given` values, then a fitted value for whatever both leave open."""
+    chosen = overlay(preset(given.get("preset") or default_preset), given)
+    settings = apply(Settings(), chosen)
+    for rule in (_budget, _from_scratch, _image_size, _scales, _stride, _anchors, _limits):
+        fitted = rule(db, settings, chosen)
+        settings = apply(settings, {k: v for k, v in fitted.items() if chosen.get(k) is None})
+    return settings
+
+
+def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
+    """(M, 2) widths and heights of all objects, once their images are resized."""
+    scales = np.minimum(short_side / db.sizes.min(axis=1), max_size / db.sizes.max(axis=1))
+    return np.asarray(boxes.sides(db.objects.boxes) * scales[db.image_of_each_object(), None])
+
+
+def _trained_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
+    ignored = db.objects.difficult | db.objects.crowd
+    return np.asarray(object_sides(db, short_side, max_size)[~ignored])
+
+
+def _size_range(sides: np.ndarray) -> tuple[float, float]:
+    sizes = np.sqrt(sides.prod(axis=1))
+    small, large = np.percentile(sizes, [SMALL_PERCENTILE, LARGE_PERCENTILE])
+    return float(small), float(large)
+
+
+def _budget(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Twelve epochs, but enough steps for a small dataset and, for `fast`, minutes, not hours."""
+    if settings.budget != Budget():
+        return {}
+    steps = max(12 * len(db) // settings.batches.batch_size, 1000)
+    return {"steps": min(steps, 3000) if settings.run.preset == "fast" else steps}
+
+
+def _from_scratch(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Random weights are not worth freezing."""
+    return {"frozen_stride": 0} if settings.run.weights == "none" else {}
+
+
+def _image_size(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The smallest size at which small objects can still be made out."""
+    if "scales" in chosen:
+        return {"image_size": round(float(np.median(settings.batches.scales)))}
+    neck = settings.model.backbone.neck
+    least, most = _IMAGE_SIZES[neck]
+    small_share, _ = _size_range(_trained_sides(db, short_side=1))
+    wanted = _SMALL_OBJECT_PIXELS[neck] / small_share
+    return {"image_size": _rounded(min(max(wanted, least), most), 16)}
+
+
+def _scales(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    scales = sorted({_rounded(settings.model.input.image_size * k, 16) for k in SCALE_JITTER})
+    elongation = np.percentile(db.sizes.max(axis=1) / db.sizes.min(axis=1), 90)
+    largest = max(settings.batches.scales if "scales" in chosen else scales)
+    return {"scales": scales, "max_size": _rounded(largest * min(elongation, 4), 16)}
+
+
+def _stride(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The coarsest map on which a small object still spans a few cells."""
+    small, _ = _size_range(_sides_as_seen(db, settings))
+    if settings.model.backbone.neck == "pyramid":
+        return {"stride": 8 if small >= 64 else 4}
+    roomy = [stride for stride in (8, 16) if small >= _CELLS_ACROSS_SMALL_OBJECT * stride]
+    return {"stride": max(roomy, default=8 if small >= 12 else 4)}
+
+
+def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Sizes and ratios that span all but the most extreme objects."""
+    sides = _sides_as_seen(db, settings)
+    small, large = _size_range(sides)
+    small, large = max(small / 1.1, 4), max(large * 1.1, 8)  # room for the scale jitter
+    backbone = settings.model.backbone
+    if backbone.neck == "pyramid":
+        count = round(math.log2(_PYRAMID_TOP_STRIDE / backbone.stride)) + 1
+    else:
+        count = min(max(math.ceil(math.log2(large / small)) + 1, 3), 6)
+    flat, usual, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 50, 90])
+    ratios = np.clip([min(flat, usual / 1.4), usual, max(tall, usual * 1.4)], 0.05, 20)
+    return {
+        "anchor_sizes": np.geomspace(small, large, count).round(1),
+        "anchor_ratios": ratios.round(2),
+    }
+
+
+def _limits(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Room for the most crowded image, and validation that fits in a short budget."""
+    minutes, usual = settings.budget.minutes, flatten(settings)
+    return {
+        "max_detections": max(usual["max_detections"], 2 * int(np.diff(db.offsets).max())),
+        "val_images": min(max(round(16 * minutes), 24), 500) if minutes else usual["val_images"],
+    }
+
+
+def _sides_as_seen(db: RoiDB, settings: Settings) -> np.ndarray:
+    return _trained_sides(db, settings.model.input.image_size, settings.model.input.max_size)
+
+
+def _rounded(value: float, multiple: int) -> int:
+    return max(round(value / multiple), 1) * multiple

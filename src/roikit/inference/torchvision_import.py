@@ -1,0 +1,93 @@
+"""torchvision's ResNet-FPN Faster R-CNN, as settings and weights of our own network."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from roikit.errors import RoikitError
+from roikit.inference.model_file import Model
+from roikit.model.network import Network
+from roikit.settings.flat import apply
+from roikit.settings.model import ModelSettings
+from roikit.targets.anchors import anchor_shapes
+
+_TRUNK = "backbone.body."
+
+_SETTINGS = {
+    "image_size": 800,
+    "max_size": 1333,
+    "base_anchors": [
+        anchor_shapes([size], [0.5, 1, 2]).round() for size in (32, 64, 128, 256, 512)
+    ],
+    "anchor_spacing": "spread",
+    "rois_per_image": 512,
+    "pool_aligned": False,
+    "score_floor": 0.05,
+}
+
+# Their names for our layers. The optional parts came with torchvision 0.13.
+_LAYERS = {
+    r"backbone\.fpn\.inner_blocks\.(\d)(\.0)?": r"backbone.neck.laterals.\1",
+    r"backbone\.fpn\.layer_blocks\.(\d)(\.0)?": r"backbone.neck.outputs.\1",
+    r"rpn\.head\.conv(\.0\.0)?": "rpn.conv",
+    r"rpn\.head\.cls_logits": "rpn.objectness",
+    r"rpn\.head\.bbox_pred": "rpn.deltas",
+    r"roi_heads\.box_head\.fc6": "head.tail.1",
+    r"roi_heads\.box_head\.fc7": "head.tail.3",
+    r"roi_heads\.box_predictor\.cls_score": "head.scores",
+    r"roi_heads\.box_predictor\.bbox_pred": "head.deltas",
+}
+
+
+def convert(state: Mapping[str, Tensor], classes: Sequence[str]) -> Model:
+    try:
+        return _convert(state, tuple(classes))
+    except (KeyError, RuntimeError) as error:
+        raise RoikitError(
+            "these are not the weights of torchvision's fasterrcnn_resnet50_fpn, or of the same "
+            f"network on another ResNet (v2 and MobileNet differ): {error}"
+        ) from None
+
+
+def _convert(state: Mapping[str, Tensor], classes: tuple[str, ...]) -> Model:
+    outputs = len(state["roi_heads.box_predictor.cls_score.bias"])
+    if len(classes) == outputs and "background" in classes[0].lower():
+        classes = classes[1:]
+    if len(classes) != outputs - 1:
+        raise RoikitError(
+            f"the weights have {outputs - 1} classes besides the background, "
+            f"but {len(classes)} names were given"
+        )
+    trunk = {name.removeprefix(_TRUNK): state[name] for name in state if name.startswith(_TRUNK)}
+    settings = apply(ModelSettings(), {**_SETTINGS, "trunk": _resnet_name(trunk)})
+    network = Network(settings, len(classes), trunk)
+
+    ours = {_our_name(name): state[name] for name in state if not name.startswith(_TRUNK)}
+    for name in ("rpn.objectness.weight", "rpn.deltas.weight"):
+        ours[name] = ours[name].flatten(1)
+    for name in ("head.deltas.weight", "head.deltas.bias"):
+        ours[name] = ours[name][4:]  # the background's box is never used
+    # They flatten a pooled RoI channel by channel, and we bin by bin.
+    by_channel = ours["head.tail.1.weight"].unflatten(1, (settings.backbone.channels, -1))
+    ours["head.tail.1.weight"] = by_channel.transpose(1, 2).flatten(1)
+
+    missing, _ = network.load_state_dict(ours, strict=False)
+    for name in missing:
+        if not name.startswith(("backbone.trunk.", "head.means", "head.stds")):
+            raise KeyError(name)
+    return Model(network, classes, min_score=settings.head.score_floor)
+
+
+def _our_name(theirs: str) -> str:
+    layer, _, tensor = theirs.rpartition(".")
+    for pattern, ours in _LAYERS.items():
+        if found := re.fullmatch(pattern, layer):
+            return f"{found.expand(ours)}.{tensor}"
+    raise KeyError(theirs)
+
+
+def _resnet_name(trunk: Mapping[str, Tensor]) -> str:
+    blocks = {tuple(name.split(".")[:2]) for name in trunk if name.startswith("layer")}
+    convs_per_block = 3 if "layer1.0.conv3.weight" in trunk else 2
+    return f"resnet{len(blocks) * convs_per_block + 2}"

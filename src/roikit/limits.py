@@ -1,0 +1,8 @@
+"""Input past these sizes is refused at once. Each is far above real use."""
+
+PIXELS_PER_IMAGE = 160_000_000
+OBJECTS_PER_IMAGE = 100_000
+LABEL_FILE_BYTES = 64 * 2**20  # one image's XML or text, a split list, a config
+JSON_FILE_BYTES = 4 * 2**30
+FOLDER_DEPTH = 12
+CLASSES = 100_000

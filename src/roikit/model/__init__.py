@@ -1,0 +1,1 @@
+"""One Faster R-CNN for every preset: backbone, RPN, pooling and head."""

@@ -1,0 +1,57 @@
+"""Weights made elsewhere: ImageNet classifiers from timm's hub, and files."""
+
+import pickle
+from pathlib import Path
+
+import safetensors.torch
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from torch import Tensor
+
+from roikit.console import say
+from roikit.errors import DataError, RoikitError
+from roikit.files import StrPath
+
+_HUB_FILE = "model.safetensors"
+
+
+def fetch_imagenet(trunk: str) -> Path:
+    """The file of a trunk's ImageNet weights. Once it is cached, no network is needed."""
+    try:
+        repository = timm.models.get_pretrained_cfg(trunk, allow_unregistered=False).hf_hub_id
+        repository = repository.rstrip("/")
+        cached = try_to_load_from_cache(repository, _HUB_FILE)
+        if isinstance(cached, str):
+            return Path(cached)
+        say(f"Downloading the ImageNet weights {repository}")
+        return Path(hf_hub_download(repository, _HUB_FILE))
+    except Exception as error:  # the hub's failures come from several HTTP libraries
+        cause = (str(error) or type(error).__name__).splitlines()[0]
+        raise RoikitError(
+            f"cannot download pretrained weights for {trunk}: {cause}\n"
+            "Give a local file with --weights FILE, or start from scratch with --weights none."
+        ) from None
+
+
+def read_state(path: StrPath) -> dict[str, Tensor]:
+    """The tensors of a safetensors or PyTorch file. No code in the file is run."""
+    if not Path(path).is_file():
+        raise DataError.of("missing-file", path, "no such weights file")
+    try:
+        if Path(path).suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        for wrapper in ("model", "state_dict"):
+            state = state.get(wrapper, state)
+        return {name.removeprefix("module."): tensor for name, tensor in state.items()}
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        AttributeError,
+        LookupError,
+    ):
+        message = "not a safetensors file or a PyTorch state dict of plain tensors"
+        raise DataError.of("bad-file", path, message) from None

@@ -1,0 +1,28 @@
+"""Class names. Two spellings that differ only in case or spacing are one class."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+
+def tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def key(name: str) -> str:
+    return tidy(name).casefold()
+
+
+def union(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, in order of appearance, under its first spelling."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(key(name), tidy(name))
+    return tuple(first.values())
+
+
+def lookup(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    """The index of each name in `classes`, or -1."""
+    index = {key(name): label for label, name in enumerate(classes)}
+    return np.array([index.get(key(name), -1) for name in names], np.int64)

@@ -1,0 +1,142 @@
+"""A dataset as flat, read-only columns with per-image offsets."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from roikit import images, names
+from roikit.arrays import gather_runs, offsets_of
+from roikit.errors import DataError, Problem
+
+
+class Objects(NamedTuple):
+    """One row for each object, image after image."""
+
+    boxes: np.ndarray  # (M, 4) float64
+    labels: np.ndarray  # (M,) int64
+    difficult: np.ndarray  # (M,) bool
+    crowd: np.ndarray  # (M,) bool
+    areas: np.ndarray  # (M,) float64: the source's own, such as a mask's, else the box's
+
+    def take(self, rows: np.ndarray | slice) -> "Objects":
+        return Objects(*(column[rows] for column in self))
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One image and its G objects."""
+
+    path: Path
+    width: int
+    height: int
+    boxes: np.ndarray  # (G, 4) x1, y1, x2, y2 on the upright picture
+    labels: np.ndarray  # (G,) indices into the dataset's classes
+    difficult: np.ndarray  # (G,) bool
+    crowd: np.ndarray  # (G,) bool
+
+    @property
+    def ignored(self) -> np.ndarray:
+        """(G,) bool: objects that count neither as found nor as background."""
+        return np.asarray(self.difficult | self.crowd)
+
+    def image(self) -> np.ndarray:
+        """(H, W, 3) uint8 RGB, upright."""
+        pixels = images.decode(self.path)
+        if pixels.shape[:2] != (self.height, self.width):
+            message = "the image has changed size since the dataset was loaded"
+            raise DataError.of("bad-image", self.path, message)
+        return pixels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RoiDB:
+    """N labelled images. Index it for a `Record`, slice it for a subset, add two to join them.
+
+    Make one with `roikit.load`. Of its fields, only `classes` and `warnings` are public.
+    """
+
+    classes: tuple[str, ...]
+    category_ids: tuple[int | str, ...]  # what the source calls each class
+    paths: tuple[str, ...]
+    image_ids: tuple[int | str, ...]  # what the source calls each image
+    sizes: np.ndarray  # (N, 2) width, height
+    offsets: np.ndarray  # (N + 1,) into `objects`
+    objects: Objects
+    warnings: tuple[Problem, ...] = ()
+
+    def __post_init__(self) -> None:
+        for column in (self.sizes, self.offsets, *self.objects):
+            column.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        objects = len(self.objects.labels)
+        return f"RoiDB({len(self)} images, {objects} objects, {len(self.classes)} classes)"
+
+    @overload
+    def __getitem__(self, rows: int) -> Record: ...
+    @overload
+    def __getitem__(self, rows: slice | Sequence[int] | np.ndarray) -> "RoiDB": ...
+    def __getitem__(self, rows: Any) -> "Record | RoiDB":
+        if isinstance(rows, slice) or np.ndim(rows) > 0:
+            return self._subset(np.arange(len(self))[rows])
+        row = range(len(self))[operator.index(rows)]
+        width, height = self.sizes[row].tolist()
+        boxes, labels, difficult, crowd, _ = self.objects_of(row)
+        return Record(Path(self.paths[row]), width, height, boxes, labels, difficult, crowd)
+
+    def __add__(self, other: "RoiDB") -> "RoiDB":
+        if not isinstance(other, RoiDB):
+            return NotImplemented
+        other = other.with_classes(self.classes)
+        columns = zip(self.objects, other.objects, strict=True)
+        return RoiDB(
+            classes=other.classes,
+            category_ids=self.category_ids + other.category_ids[len(self.classes) :],
+            paths=self.paths + other.paths,
+            image_ids=self.image_ids + other.image_ids,
+            sizes=np.concatenate([self.sizes, other.sizes]),
+            offsets=offsets_of(np.concatenate([np.diff(self.offsets), np.diff(other.offsets)])),
+            objects=Objects(*(np.concatenate(pair) for pair in columns)),
+            warnings=self.warnings + other.warnings,
+        )
+
+    def objects_of(self, row: int) -> Objects:
+        return self.objects.take(slice(self.offsets[row], self.offsets[row + 1]))
+
+    def image_of_each_object(self) -> np.ndarray:
+        """(M,) rows of this table."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def with_classes(self, first: Sequence[str]) -> "RoiDB":
+        """The same objects, labelled so that the classes start with `first`."""
+        unmatched = np.flatnonzero(names.lookup(self.classes, first) < 0)
+        classes = (*first, *(self.classes[label] for label in unmatched))
+        new_label = names.lookup(self.classes, classes)
+        id_of = dict(zip(new_label.tolist(), self.category_ids, strict=True))
+        return replace(
+            self,
+            classes=classes,
+            category_ids=tuple(id_of.get(label, name) for label, name in enumerate(classes)),
+            objects=self.objects._replace(labels=new_label[self.objects.labels]),
+        )
+
+    def _subset(self, rows: np.ndarray) -> "RoiDB":
+        object_rows, offsets = gather_runs(self.offsets, rows)
+        return replace(
+            self,
+            paths=tuple(self.paths[row] for row in rows),
+            image_ids=tuple(self.image_ids[row] for row in rows),
+            sizes=self.sizes[rows],
+            offsets=offsets,
+            objects=self.objects.take(object_rows),
+        )

@@ -1,0 +1,98 @@
+"""Settings that define a network. A model file stores all of them."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from roikit.settings.options import (
+    NOT_EMPTY,
+    Count,
+    NonNegative,
+    Pixels,
+    Positive,
+    PositiveCount,
+    Share,
+    option,
+)
+
+Stride = Literal[4, 8, 16, 32]
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    image_size: Pixels = option(600, "the short side at which images are detected")
+    max_size: Pixels = option(1000, "the longest side that a resized image may have")
+    pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    pixel_std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
+    pad_to: PositiveCount = 32
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    trunk: str = option("resnet18.a1_in1k", "the timm network that computes features")
+    neck: Literal["merge", "pyramid"] = option(
+        "pyramid", "merge the trunk's stages into one map, or build a feature pyramid"
+    )
+    stride: Stride = option(4, "the stride of the finest feature map")
+    trunk_stride: Stride = option(32, "the stride of the deepest stage that is used")
+    frozen_stride: Count = option(4, "stages up to this stride do not train; 0 trains them all")
+    channels: PositiveCount = option(256, "channels of the neck's feature maps")
+
+
+@dataclass(frozen=True)
+class RpnSettings:
+    anchor_sizes: Annotated[tuple[Positive, ...], NOT_EMPTY] = option(
+        (32.0, 64.0, 128.0, 256.0, 512.0),
+        "square roots of anchor areas in resized pixels; a pyramid shares them among its levels",
+    )
+    anchor_ratios: Annotated[tuple[Positive, ...], NOT_EMPTY] = option(
+        (0.5, 1.0, 2.0), "anchor heights over widths"
+    )
+    # Exact anchors for the first cell of each level, in place of sizes and ratios.
+    base_anchors: tuple[tuple[Box, ...], ...] = ()
+    # "spread" steps by padded size // map size, which can be less than the stride.
+    anchor_spacing: Literal["stride", "spread"] = "stride"
+    anchors_per_image: PositiveCount = option(256, "anchors sampled for the RPN's loss")
+    anchor_foreground_share: Share = 0.5
+    anchor_foreground_iou: Share = option(0.7, "anchors at least this close are objects")
+    anchor_background_iou: Share = option(0.3, "anchors less close than this are background")
+    rpn_nms_iou: Share = 0.7
+    min_proposal_size: NonNegative = 1e-3
+    train_candidates: PositiveCount = 2000  # for each level, before NMS
+    train_proposals: PositiveCount = option(2000, "proposals kept for each image in training")
+    test_candidates: PositiveCount = 1000
+    test_proposals: PositiveCount = option(1000, "proposals kept for each image in detection")
+
+
+@dataclass(frozen=True)
+class RoiSettings:
+    """Which RoIs are sampled, from live or stored proposals, and how their targets are scaled."""
+
+    rois_per_image: PositiveCount = option(128, "RoIs sampled for the head's loss")
+    foreground_share: Share = option(0.25, "the largest share of sampled RoIs on objects")
+    foreground_iou: Share = option(0.5, "RoIs at least this close are objects")
+    background_iou: tuple[Share, Share] = option((0.0, 0.5), "the IoU range of background RoIs")
+    target_means: Box = (0.0, 0.0, 0.0, 0.0)
+    target_stds: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
+    pool_samples: PositiveCount = 2  # RoIAlign's points along each side of a bin
+    pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
+    head_width: PositiveCount = option(1024, "units in the head's two hidden layers")
+    class_specific_boxes: bool = option(True, "regress a box for each class")
+    box_loss: Literal["l1", "smooth-l1"] = "l1"
+    nms_iou: Share = option(0.5, "detections of a class that overlap more than this are merged")
+    max_detections: PositiveCount = option(100, "detections kept for each image")
+    score_floor: Share = 0.01
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    input: InputSettings = InputSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    rpn: RpnSettings = RpnSettings()
+    rois: RoiSettings = RoiSettings()
+    head: HeadSettings = HeadSettings()

@@ -1,0 +1,1 @@
+"""Which anchors and RoIs learn what. Written once, for numpy arrays and torch tensors."""

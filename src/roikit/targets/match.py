@@ -1,0 +1,63 @@
+"""Matching candidates (anchors or RoIs) to the objects of one image."""
+
+from typing import NamedTuple
+
+from roikit import boxes
+from roikit.arrays import Array, namespace
+
+
+class Match(NamedTuple):
+    """For each of N candidates, the object that it overlaps most."""
+
+    objects: Array  # (N,) int; 0 where there is no object
+    overlaps: Array  # (N,) IoU with that object
+
+
+class Verdict(NamedTuple):
+    """What each of N candidates may be sampled as. Those that are neither teach nothing."""
+
+    foreground: Array  # (N,) bool
+    background: Array  # (N,) bool
+
+
+def match(iou: Array) -> Match:
+    """`iou` is (G, N), objects by candidates. Of equal overlaps the first object wins."""
+    xp = namespace(iou)
+    if len(iou) == 0:
+        nothing = iou.sum(axis=0)
+        return Match(xp.zeros_like(nothing, dtype=xp.int64), nothing)
+    if xp.__name__ == "torch":  # one pass, and its argmax is slow along this axis
+        overlaps, objects = iou.max(dim=0)
+        return Match(objects, overlaps)
+    return Match(iou.argmax(axis=0), iou.max(axis=0))
+
+
+def judge_rois(overlaps: Array, foreground: float, background: tuple[float, float]) -> Verdict:
+    """`overlaps` is (N,). Background lies from the first of its two bounds up to the second."""
+    low, high = background
+    return Verdict(overlaps >= foreground, (overlaps >= low) & (overlaps < high))
+
+
+def judge_anchors(
+    iou: Array, overlaps: Array, foreground: float, background: float, rescue_above: float = 0.0
+) -> Verdict:
+    """As `judge_rois`, but each object also claims its best anchors, however poor they are.
+
+    `iou` is (G, N) and `overlaps` (N,). A claim needs an IoU above `rescue_above`.
+    """
+    best = namespace(iou).amax(iou, axis=1, keepdims=True)
+    claimed = ((iou == best) & (best > rescue_above)).any(axis=0)
+    positive = (overlaps >= foreground) | claimed
+    return Verdict(positive, (overlaps < background) & ~positive)
+
+
+def covered(candidates: Array, regions: Array, share: float) -> Array:
+    """(N,) bool: which of the (N, 4) candidates have more than `share` inside one of `regions`."""
+    return (boxes.coverage(regions, candidates) > share).any(axis=0)
+
+
+def spare(verdict: Verdict, candidates: Array, ignored: Array, share: float) -> Verdict:
+    """Keep what lies on a difficult or crowd object, (M, 4) `ignored`, out of the background."""
+    if len(ignored) == 0:
+        return verdict
+    return Verdict(verdict.foreground, verdict.background & ~covered(candidates, ignored, share))

@@ -1,0 +1,69 @@
+"""Which images a run trains on, and which it is validated on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roikit import names
+from roikit.checks.scan import Scanned, scan
+from roikit.console import warn, warn_about
+from roikit.errors import RoikitError
+from roikit.metrics.voc import object_counts
+from roikit.provenance import Provenance
+from roikit.roidb import RoiDB
+from roikit.settings.training import Settings
+from roikit.targets.sample import Purpose, generator
+
+MOST_HELD_BACK = 500
+
+
+@dataclass(frozen=True)
+class RunData:
+    train: Scanned
+    val: Scanned | None
+    held_back: bool
+
+    @property
+    def provenance(self) -> Provenance:
+        held = {"held_back": self.val.digests} if self.val and self.held_back else {}
+        return Provenance(trained_on=self.train.digests, **held)
+
+    def val_sample(self, settings: Settings) -> RoiDB | None:
+        """The validation images, or a fixed sample of them if there are too many."""
+        if self.val is None:
+            return None
+        order = generator(settings.run.seed, Purpose.HOLD_BACK, 1).permutation(len(self.val.db))
+        return self.val.db[np.sort(order[: settings.run.val_images])]
+
+
+def prepare(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
+    """Check every image, and hold some back if there are none to validate on."""
+    train = scan(db, settings.source.skip_bad)
+    checked = None if val is None else scan(val, settings.source.skip_bad)
+    problems = train.db.warnings + (checked.db.warnings if checked else ())
+    warn_about(list(dict.fromkeys(problems)))
+    if not object_counts(train.db).any():
+        raise RoikitError("the training images have no objects to learn from")
+    if checked is None:
+        return _hold_back(train, settings.run.hold_back, settings.run.seed)
+
+    known = names.lookup(checked.db.classes, db.classes) >= 0
+    if not object_counts(checked.db)[known].any():
+        raise RoikitError("the validation images have no objects of the training classes")
+    if shared := int(np.isin(checked.digests, train.digests).sum()):
+        warn(f"{shared} of the {len(checked.db)} validation images are training images too")
+    return RunData(train, checked, held_back=False)
+
+
+def _hold_back(every: Scanned, share: float, seed: int) -> RunData:
+    """Copies of an image stay on one side, and every class keeps an image to train on."""
+    distinct = np.unique(every.digests)
+    shuffled = generator(seed, Purpose.HOLD_BACK).permutation(distinct)
+    held = np.isin(every.digests, shuffled[: min(int(share * len(distinct)), MOST_HELD_BACK)])
+
+    lost = (object_counts(every.db) > 0) & (object_counts(every.db[~held]) == 0)
+    needed = every.db.image_of_each_object()[lost[every.db.objects.labels]]
+    held &= ~np.isin(every.digests, every.digests[needed])
+    if not object_counts(every.db[held]).any():
+        return RunData(every, None, held_back=False)
+    return RunData(every.take(~held), every.take(held), held_back=True)
