@@ -1,7 +1,5 @@
 """Which image stands at each position of the endless sample stream."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from roikit.settings.data import BatchSettings
@@ -18,11 +16,15 @@ class Order:
         self._settings = settings
         self._seed = seed
         self._shapes = np.floor(np.log2(sizes[:, 0] / sizes[:, 1]) * SHAPE_GROUPS_PER_OCTAVE)
-        self._epoch = lru_cache(maxsize=4)(self._arrange)
+        self._recent: dict[int, np.ndarray] = {}
 
     def __getitem__(self, position: int) -> int:
         epoch, place = divmod(position, len(self._shapes))
-        return int(self._epoch(epoch)[place])
+        recent = self._recent  # replaced, never changed, so threads need no lock
+        if epoch not in recent:
+            neighbours = {near: order for near, order in recent.items() if abs(near - epoch) == 1}
+            self._recent = recent = {**neighbours, epoch: self._arrange(epoch)}
+        return int(recent[epoch][place])
 
     def _arrange(self, epoch: int) -> np.ndarray:
         count, batch_size = len(self._shapes), self._settings.batch_size

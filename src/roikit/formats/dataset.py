@@ -76,7 +76,7 @@ class Dataset:
 
     @cached_property
     def _contents(self) -> dict[Part, Contents]:
-        """Every part is read, whichever split is wanted, so that all splits get the same classes."""
+        """Every part is read, whichever split is wanted, so all splits get the same classes."""
         contents = {}
         for part in self._layout.parts:
             try:

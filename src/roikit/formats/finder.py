@@ -1,10 +1,12 @@
 """Finding the image that a label file means."""
 
+import operator
 import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from roikit import images
@@ -110,4 +112,4 @@ class ImageFinder:
 
 def shared_length(a: Sequence[str], b: Sequence[str]) -> int:
     """How many leading names two sequences have in common."""
-    return len(os.path.commonprefix([tuple(a), tuple(b)]))
+    return sum(takewhile(bool, map(operator.eq, a, b)))

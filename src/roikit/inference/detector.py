@@ -80,7 +80,7 @@ class Detector:
     def predict(
         self, source: Picture | Sequence[Picture], min_score: float | None = None
     ) -> Detections | list[Detections]:
-        """Detections in a path, an (H, W, 3) uint8 RGB array or a PIL image, or in a list of them."""
+        """Detect in a path, an (H, W, 3) uint8 RGB array or a PIL image, or a list of them."""
         threshold = self.min_score if min_score is None else min_score
         if isinstance(source, list | tuple):
             return list(self._stream(source, threshold))

@@ -6,8 +6,9 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from roikit.archive import read_stamp, stamp
 from roikit.errors import DataError, SettingsError
-from roikit.files import StrPath, atomic, read_stamp, stamp
+from roikit.files import StrPath, atomic
 from roikit.model.network import Network
 from roikit.provenance import Provenance
 from roikit.settings.flat import apply, flatten

@@ -6,6 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# Dead filters decay to values whose products are subnormal, which slows a CPU threefold.
+_NEGLIGIBLE = 1e-12
+
 
 class NormedConv(nn.Module):
     """A convolution and its frozen batch norm. The weights keep the scale that they trained at."""
@@ -21,7 +24,8 @@ class NormedConv(nn.Module):
         with torch.no_grad():
             scale = norm.weight / (norm.running_var + norm.eps).sqrt()
             centre = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
-            self.register_buffer("scale", scale)
+            self.weight.masked_fill_(self.weight.abs() < _NEGLIGIBLE, 0)
+            self.register_buffer("scale", scale.masked_fill(scale.abs() < _NEGLIGIBLE, 0))
             self.register_buffer("shift", norm.bias - centre * scale)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,25 +9,15 @@ from torch import Tensor, nn
 from roikit.model.compute import Compute
 from roikit.model.network import Network
 from roikit.settings.training import SolverSettings
+from roikit.training.soap import Soap
 
 
 class Solver:
     def __init__(self, network: Network, settings: SolverSettings, compute: Compute) -> None:
         self._settings = settings
-        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for name, parameter in network.named_parameters():
-            if parameter.requires_grad:
-                rate = settings.trunk_rate if name.startswith("backbone.trunk.") else 1.0
-                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-                groups.setdefault((rate, decay), []).append(parameter)
-        self._parameters = [parameter for group in groups.values() for parameter in group]
-        self._optimiser = torch.optim.AdamW(
-            [
-                {"params": parameters, "multiple": rate, "weight_decay": decay}
-                for (rate, decay), parameters in groups.items()
-            ],
-            fused=True,
-        )
+        groups = _groups(network, settings)
+        self._parameters = [parameter for group in groups for parameter in group["params"]]
+        self._optimiser = Soap(groups)
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
 
     def rate(self, step: int, progress: float) -> float:
@@ -46,3 +37,20 @@ class Solver:
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
+
+
+def _groups(network: Network, settings: SolverSettings) -> list[dict[str, Any]]:
+    """One group for each parameter that trains."""
+    groups = []
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            reads_pooled_bins = name == "head.tail.1.weight"
+            groups.append(
+                {
+                    "params": [parameter],
+                    "multiple": settings.trunk_rate if name.startswith("backbone.trunk.") else 1.0,
+                    "weight_decay": settings.weight_decay if parameter.ndim > 1 else 0.0,
+                    "channels": network.backbone.channels if reads_pooled_bins else 0,
+                }
+            )
+    return groups

@@ -1,0 +1,72 @@
+"""AdamW in the eigenbasis of each layer's input channels: one-sided SOAP (Vyas et al., 2024).
+
+What tells similar classes apart lies along directions in which pretrained features vary little.
+Adam's per-weight scaling cannot see those directions until the weights are turned to face them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+BETAS = (0.9, 0.99)
+EPSILON = 1e-8
+REFRESH_STEPS = 32
+MOST_CHANNELS = 1024  # wider layers get plain AdamW, as the eigenbasis costs the cube of this
+
+
+class Soap(torch.optim.Optimizer):
+    """Groups need `lr` and `weight_decay`. `channels` overrides the width of their weights' inputs."""
+
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "channels": 0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    self._update(parameter, parameter.grad, group)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        weights = _as_rows(parameter, group["channels"])
+        gradient = _as_rows(gradient, group["channels"])
+        state = self.state[parameter]
+        if not state:
+            state.update(count=0, mean=torch.zeros_like(weights), square=torch.zeros_like(weights))
+        state["count"] += 1
+        turns = 1 < weights.shape[1] <= MOST_CHANNELS
+        if turns:
+            _follow_basis(state, gradient)
+            gradient = gradient @ state["basis"]
+
+        state["mean"].lerp_(gradient, 1 - BETAS[0])
+        state["square"].mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
+        direction = state["mean"] / state["square"].sqrt().add_(EPSILON)
+        unbias = (1 - BETAS[1] ** state["count"]) ** 0.5 / (1 - BETAS[0] ** state["count"])
+        kept, stride = 1 - group["lr"] * group["weight_decay"], -group["lr"] * unbias
+        if turns:
+            weights.addmm_(direction, state["basis"].T, beta=kept, alpha=stride)
+        else:
+            weights.mul_(kept).add_(direction, alpha=stride)
+
+
+def _as_rows(tensor: Tensor, channels: int) -> Tensor:
+    """A (rows, input channels) view. A convolution's weights must be channels-last."""
+    if tensor.ndim == 1:
+        return tensor[:, None]
+    return tensor.movedim(1, -1).view(-1, channels or tensor.shape[1])
+
+
+def _follow_basis(state: dict[str, Any], gradient: Tensor) -> None:
+    """Track the gradient's covariance over input channels, and now and then turn to its axes."""
+    count, channels = state["count"], gradient.shape[1]
+    if count == 1:
+        state["covariance"] = gradient.new_zeros(channels, channels)
+        state["basis"] = torch.eye(channels, device=gradient.device)
+    state["covariance"].addmm_(gradient.T, gradient, beta=BETAS[1])
+    if count % REFRESH_STEPS == 0 or count.bit_count() == 1:
+        # In float64, because a covariance of low rank can keep float32 from converging.
+        basis = torch.linalg.eigh(state["covariance"].cpu().double()).eigenvectors.to(gradient)
+        state["mean"] = state["mean"] @ (state["basis"].T @ basis)
+        state["basis"] = basis.contiguous()

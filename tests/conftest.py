@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import roikit
+from roikit.cli import main, process
+from roikit.shapes import write_shapes
+
+from support import TINY
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+process.keep_freed_memory()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROIKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("ROIKIT_REQUIRE_SHARED") else pytest.skip
+        stop("needs the real datasets and recordings in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bccd(shared):
+    return roikit.load(shared / "datasets/bccd", "trainval")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A drawn dataset with three splits. Tests only read it."""
+    folder = tmp_path_factory.mktemp("shapes")
+    write_shapes(folder, {"train": 20, "val": 4, "test": 4})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(shapes, tmp_path_factory):
+    """A finished run of a few steps, which has learnt nothing."""
+    out = tmp_path_factory.mktemp("tiny") / "run"
+    roikit.train(roikit.load(shapes, "train"), out=out, steps=3, **TINY)
+    return out
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, for its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

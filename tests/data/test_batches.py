@@ -1,0 +1,95 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import roikit
+from roikit.batches.order import Order
+from roikit.settings.data import BatchSettings
+
+from support import CAT, write_voc
+
+
+@pytest.fixture(scope="module")
+def db(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    for number, size in enumerate([(96, 64), (64, 96), (120, 64), (64, 64), (50, 200)]):
+        write_voc(folder / f"{number}.png", [CAT, ("cat", (2, 40, 20, 60), "difficult")], size)
+    write_voc(folder / "empty.png", [])
+    return roikit.load(folder)
+
+
+@given(st.integers(1, 40), st.integers(1, 50), st.booleans(), st.integers(0, 9))
+def test_every_image_is_served_once_in_each_epoch(count, batch_size, grouped, seed):
+    sizes = np.random.default_rng(seed).integers(50, 200, (count, 2))
+    order = Order(sizes, BatchSettings(batch_size=batch_size, group_by_aspect=grouped), seed)
+    for epoch in range(3):
+        assert sorted(order[epoch * count + i] for i in range(count)) == list(range(count))
+
+
+def test_batches_keep_to_one_orientation_and_epochs_differ():
+    sizes = np.array([(640, 480), (480, 640)] * 51)
+    order = Order(sizes, BatchSettings(batch_size=4), seed=0)
+    stream = np.array([order[position] for position in range(4 * 102)])
+    mixed = np.ptp(stream.reshape(-1, 4) % 2, axis=1)
+    assert mixed.sum() <= 2 * 4
+    assert stream[:102].tolist() != stream[102:204].tolist()
+
+
+def test_boxes_follow_their_pixels(db):
+    batches = roikit.Batches(db, 3, scales=(48, 128), max_size=256, brightness=0.1)
+    flips = set()
+    for batch in itertools.islice(batches, 12):
+        flips.update(batch.flipped)
+        for image, (height, width), boxes in zip(
+            batch.images, batch.sizes, batch.boxes, strict=True
+        ):
+            assert not image[height:].any() and not image[:, width:].any()
+            assert min(height, width) in (48, 128) or max(height, width) == 256
+            drawn = np.zeros(image.shape[:2], bool)
+            for x1, y1, x2, y2 in boxes.round().astype(int):
+                drawn[y1:y2, x1:x2] = True
+            assert (drawn != (image[..., 0] > 140)).sum() <= 0.1 * drawn.sum()
+    assert flips == {False, True}
+
+
+def test_a_batch_says_what_it_holds(db):
+    batch = roikit.Batches(db, 6, scales=(128,), shuffle=False, flip=False)[0]
+    assert batch.indices.tolist() == [0, 1, 2, 3, 4, 5]
+    assert (batch.images.shape, batch.images.dtype) == ((6, 512, 240, 3), np.uint8)
+    assert (batch.sizes[0].tolist(), batch.scales[0].tolist()) == ([128, 192], [2, 2])
+    assert batch.boxes[0][0].tolist() == [20, 16, 80, 60]
+    assert batch.ignored[0].tolist() == [False, True]
+    assert batch.boxes[5].shape == (0, 4)
+
+
+@pytest.mark.parametrize("workers", [0, 1, 4])
+def test_a_batch_depends_only_on_the_step_and_the_seed(db, workers):
+    settings = {"scales": (48, 64, 80), "brightness": 0.2}
+    direct = roikit.Batches(db, seed=5, **settings)
+    served = list(itertools.islice(roikit.Batches(db, seed=5, workers=workers, **settings), 8))
+    for step in reversed(range(8)):
+        assert np.array_equal(served[step].images, direct[step].images)
+    assert not np.array_equal(roikit.Batches(db, seed=6, **settings)[0].images, served[0].images)
+
+
+def test_batches_can_be_sent_to_another_process(db):
+    batches = roikit.Batches(db, scales=(64,))
+    assert np.array_equal(pickle.loads(pickle.dumps(batches))[3].images, batches[3].images)
+
+
+def test_an_error_on_a_thread_names_the_file(tmp_path):
+    write_voc(tmp_path / "gone.jpg")
+    batches = roikit.Batches(roikit.load(tmp_path), workers=2)
+    (tmp_path / "gone.jpg").unlink()
+    with pytest.raises(roikit.DataError, match=r"gone\.jpg"):
+        next(iter(batches))
+
+
+@pytest.mark.parametrize("bad", [{"batch_size": 0}, {"scales": ()}, {"scale": 600}, {"seed": -1}])
+def test_bad_settings_are_named(db, bad):
+    with pytest.raises(roikit.SettingsError, match=next(iter(bad))):
+        roikit.Batches(db, **bad)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import roikit
+from roikit import images
+
+from support import write_image
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pixels_come_upright_as_viewers_show_them(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = write_image(tmp_path / f"a{suffix}", boxes=[(8, 8, 40, 24)], exif=exif)
+    with Image.open(path) as image:
+        shown = np.asarray(ImageOps.exif_transpose(image), int)
+    assert images.read_header(path).size == shown.shape[1::-1]
+    assert np.abs(images.decode(path) - shown).mean() < 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_boxes_turn_with_the_pixels(orientation):
+    stored = np.zeros((64, 96, 3), np.uint8)
+    stored[8:24, 10:40] = 1
+    header = images.Header((96, 64), orientation, "RGB")
+    ((x1, y1, x2, y2),) = header.turn_boxes(np.array([[10, 8, 40, 24]]))
+    assert (
+        header.turn_pixels(stored)[y1:y2, x1:x2].sum() == stored.sum() == 3 * (x2 - x1) * (y2 - y1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("suffix", "ending"), [(".jpg", b""), (".jpg", b"\xff\xd9"), (".png", b"")]
+)
+def test_lost_pixels_are_refused(tmp_path, suffix, ending):
+    path = write_image(tmp_path / f"cut{suffix}", size=(640, 480))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2] + ending)
+    with pytest.raises(roikit.DataError, match=rf"cut\{suffix}: cannot decode"):
+        images.decode(path)
+
+
+def test_stray_bytes_in_a_jpeg_are_harmless(tmp_path):
+    path = write_image(tmp_path / "a.jpg")
+    clean = images.decode(path)
+    path.write_bytes(path.read_bytes().replace(b"\xff\xda", b"\0\0\0\xff\xda", 1))
+    assert np.abs(images.decode(path).astype(int) - clean).max() <= 3
+
+
+def test_a_large_jpeg_is_decoded_no_larger_than_needed(tmp_path):
+    path = write_image(tmp_path / "a.jpg", size=(2001, 1500))
+    assert images.decode(path, at_least=(400, 300)).shape == (375, 501, 3)
+
+
+@pytest.mark.parametrize("width", [333, 200, 90])
+def test_shrinking_does_not_alias(width):
+    stripes = np.zeros((1000, 1000, 3), np.uint8)
+    stripes[:, ::2] = 255
+    assert np.ptp(images.resize(stripes, (width, width))) <= 2

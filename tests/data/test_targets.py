@@ -1,0 +1,77 @@
+"""Geometry, matching and sampling: right on known cases, and the same in numpy and torch."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roikit import boxes
+from roikit.settings.model import RoiSettings, RpnSettings
+from roikit.targets.anchors import anchor_grid, anchor_shapes
+from roikit.targets.match import match
+from roikit.targets.sample import sample_anchors, sample_rois
+
+from support import random_boxes
+
+NONE = np.zeros((0, 4))
+seeds = st.integers(0, 2**32 - 1)
+
+
+def test_iou_of_known_boxes():
+    others = np.array([[0, 0, 10, 10], [5, 0, 15, 10], [10, 0, 20, 10], [3, 3, 3, 3]], float)
+    assert boxes.iou(others[:1], others)[0] == pytest.approx([1, 1 / 3, 0, 0])
+
+
+@given(seeds)
+def test_decoding_undoes_encoding_in_both_libraries(seed):
+    rng = np.random.default_rng(seed)
+    start, goal = random_boxes(rng, 20, extent=100), random_boxes(rng, 20, extent=100)
+    deltas = boxes.encode(start, goal)
+    assert boxes.decode(start, deltas) == pytest.approx(goal)
+    start_tensor, goal_tensor = torch.tensor(start), torch.tensor(goal)
+    assert boxes.encode(start_tensor, goal_tensor).numpy() == pytest.approx(deltas)
+    assert boxes.decode(start_tensor, torch.tensor(deltas)).numpy() == pytest.approx(goal)
+
+
+@given(seeds, st.integers(0, 6), st.integers(0, 2))
+def test_numpy_and_torch_draw_the_same_samples(seed, object_count, ignored_count):
+    rng = np.random.default_rng(seed)
+    objects, ignored = random_boxes(rng, object_count).round(), random_boxes(rng, ignored_count)
+    objects = np.concatenate([objects, objects[:1]])  # a tie
+    results = []
+    for kind in (np.asarray, torch.tensor):
+        anchors = anchor_grid(kind(anchor_shapes([32, 64], [0.5, 1, 2])), 12, 15, (16, 16))
+        own, spared, rng = kind(objects), kind(ignored), np.random.default_rng(seed)
+        matched = match(boxes.iou(own, anchors))
+        drawn = (
+            *matched,
+            *sample_anchors(anchors, own, spared, RpnSettings(), rng),
+            *sample_rois(anchors, matched, spared, RoiSettings(), rng),
+        )
+        results.append([column.tolist() for column in drawn])
+    assert results[0] == results[1]
+
+
+def test_an_object_claims_its_best_anchor_but_not_anchors_that_miss_it():
+    anchors = np.array([[0, 0, 100, 100], [0, 0, 30, 30], [200, 0, 300, 100]], float)
+    objects = np.array([[0, 0, 10, 10], [900, 900, 910, 910]], float)
+    chosen = sample_anchors(anchors, objects, NONE, RpnSettings(), np.random.default_rng(0))
+    assert (chosen.foreground.tolist(), chosen.objects.tolist()) == ([1], [0])
+    assert sorted(chosen.indices[1:]) == [0, 2]
+
+
+def test_what_lies_on_an_ignored_object_is_never_background():
+    candidates = np.array([[0, 0, 100, 100], [10, 10, 30, 30], [300, 0, 400, 100]], float)
+    crowd, rng = candidates[:1], np.random.default_rng(0)
+    matched = match(boxes.iou(NONE, candidates))
+    assert sample_anchors(candidates, NONE, crowd, RpnSettings(), rng).indices.tolist() == [2]
+    assert sample_rois(candidates, matched, crowd, RoiSettings(), rng).indices.tolist() == [2]
+
+
+def test_foreground_is_capped_and_background_fills_the_rest():
+    rois = np.array([[0, 0, 10, 10]] * 100 + [[50, 50, 60, 60]] * 200, float)
+    matched = match(boxes.iou(rois[:1], rois))
+    chosen = sample_rois(rois, matched, NONE, RoiSettings(), np.random.default_rng(0))
+    assert (len(chosen.objects), len(set(chosen.indices))) == (32, 128)
+    assert chosen.foreground.max() < 100 <= chosen.indices[32:].min()

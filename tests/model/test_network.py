@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import timm
+import torch
+
+from roikit.model.backbone import Backbone
+from roikit.model.compute import Compute, cpu_has_bfloat16
+from roikit.model.features import Features
+from roikit.model.network import Network
+from roikit.model.rpn import Rpn
+from roikit.model.truth import Truth
+from roikit.settings.flat import apply
+from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
+
+
+def small_network(**settings):
+    torch.manual_seed(0)
+    small = {"trunk": "test_resnet", "channels": 16, "head_width": 32}
+    return Network(apply(ModelSettings(), small | settings), classes=2)
+
+
+def truth(objects=(), ignored=(), seed=0):
+    corners = [torch.tensor(own, dtype=torch.float32).view(-1, 4) for own in (objects, ignored)]
+    labels = torch.ones(len(objects), dtype=int)
+    return Truth(corners[0], labels, corners[1], np.random.default_rng(seed))
+
+
+def noise(count):
+    return torch.randint(256, (count, 64, 96, 3), dtype=torch.uint8)
+
+
+def test_the_rpn_at_sampled_anchors_equals_the_rpn_on_whole_maps():
+    torch.manual_seed(0)
+    maps = [torch.randn(2, 8, 5, 7), torch.randn(2, 8, 3, 4)]
+    rpn = Rpn(8, [8, 16], RpnSettings(anchor_sizes=(16, 32)))
+    dense = [torch.cat(column, dim=1) for column in zip(*map(rpn, maps), strict=True)]
+    image, anchor = torch.ones_like(dense[0]).nonzero().unbind(dim=1)
+    sparse = rpn.at(Features(maps, [8, 16], (40, 56)), image, anchor)
+    torch.testing.assert_close(list(sparse), [own[image, anchor] for own in dense])
+
+
+def test_folding_batch_norm_keeps_the_trunk_s_function_and_early_stages_are_frozen():
+    classifier = timm.create_model("resnet18", features_only=True, out_indices=(2, 3))
+    for name, tensor in classifier.state_dict().items():
+        if "bn" in name and tensor.is_floating_point():
+            tensor.uniform_(0.5, 1)
+    settings = BackboneSettings(stride=8, trunk_stride=16)
+    trunk = Backbone(settings, classifier.state_dict()).trunk
+    images = torch.randn(1, 3, 64, 64)
+    torch.testing.assert_close(trunk(images), classifier.eval()(images), atol=1e-4, rtol=1e-4)
+    training = {name.split(".")[0] for name, own in trunk.named_parameters() if own.requires_grad}
+    assert training == {"layer2", "layer3"}
+
+
+@pytest.mark.parametrize("ignored", [(), [(-999, -999, 999, 999)]])
+def test_an_image_with_no_objects_gives_finite_losses_and_every_gradient(ignored):
+    network = small_network()
+    losses = network(noise(1), [(64, 96)], [truth(ignored=ignored)])
+    sum(losses.values()).backward()
+    assert losses["box"] == losses["rpn_box"] == 0
+    assert (losses["class"] > 0) == (not ignored)
+    assert all(own.grad.isfinite().all() for own in network.parameters() if own.requires_grad)
+
+
+def test_a_batch_s_loss_is_the_mean_of_its_images():
+    network, images = small_network(), noise(2)
+    objects = [[(5, 5, 40, 40)], [(5, 5, 40, 40), (50, 20, 90, 60), (0, 30, 30, 64)]]
+    together = network(images, [(64, 96)] * 2, [truth(own) for own in objects])
+    apart = [network(images[i : i + 1], [(64, 96)], [truth(objects[i])]) for i in range(2)]
+    torch.testing.assert_close(together, {k: (apart[0][k] + apart[1][k]) / 2 for k in together})
+
+
+def test_padding_is_zero_after_normalising():
+    network, images = small_network(), noise(1)
+    other = images.clone()
+    other[:, 50:], other[:, :, 70:] = 0, 0
+    assert torch.equal(*(network.features(own, [(50, 70)]).rows for own in (images, other)))
+
+
+def test_geometry_stays_float32_under_bfloat16():
+    network = small_network()
+    with Compute(torch.device("cpu"), torch.bfloat16).autocast():
+        losses = network(noise(1), [(64, 96)], [truth([(5, 5, 40, 40)])])
+        (found,) = network.eval().detect(noise(1), [(64, 96)])
+    sum(losses.values()).backward()
+    assert {own.dtype for own in (*losses.values(), found.boxes, found.scores)} == {torch.float32}
+
+
+def test_bfloat16_is_chosen_only_where_its_instructions_will_be_used(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    assert cpu_has_bfloat16()
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert not cpu_has_bfloat16()

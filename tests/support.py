@@ -1,0 +1,126 @@
+"""Small datasets and settings that many tests share."""
+
+import json
+
+import numpy as np
+from PIL import Image
+
+from roikit.arrays import offsets_of
+from roikit.boxes import area
+from roikit.roidb import Objects, RoiDB
+
+# A network that takes a step in milliseconds and needs no download.
+TINY = {
+    "trunk": "test_resnet",
+    "weights": "none",
+    "image_size": 96,
+    "channels": 16,
+    "head_width": 32,
+    "rois_per_image": 32,
+    "train_proposals": 64,
+    "test_proposals": 32,
+    "validations": 1,
+    "device": "cpu",
+    "precision": "float32",
+}
+
+
+def as_flags(settings):
+    return [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", str(v))]
+
+
+TINY_FLAGS = as_flags(TINY)
+
+
+def write_image(path, size=(96, 64), boxes=(), **options):
+    """A dark image with a white rectangle at each box. Its noise follows from its path."""
+    rng = np.random.default_rng(list("/".join(path.parts[-2:]).encode()))
+    noise = Image.fromarray(rng.integers(0, 60, (6, 8, 3), np.uint8))
+    pixels = np.array(noise.resize(size))
+    for x1, y1, x2, y2 in boxes:
+        pixels[int(y1) : int(y2), int(x1) : int(x2)] = 255
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def voc_text(objects, size=(96, 64)):
+    """`objects` are (name, box in pixel edges), with a third item if difficult."""
+    body = "".join(
+        f"<object><name>{name}</name><difficult>{len(difficult)}</difficult><bndbox>"
+        f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
+        "</bndbox></object>\n"
+        for name, (x1, y1, x2, y2), *difficult in objects
+    )
+    declared = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation>{declared}\n{body}</annotation>"
+
+
+CAT = ("cat", (10, 8, 40, 30))
+DOG = ("dog", (50, 20, 90, 60))
+
+
+def write_voc(image, objects=(CAT,), size=(96, 64), xml=None):
+    write_image(image, size, [own[1] for own in objects])
+    return write_text(xml or image.with_suffix(".xml"), voc_text(objects, size))
+
+
+def coco_document(objects_by_file, classes=("cat", "dog")):
+    images, annotations = [], []
+    for image_id, (name, objects) in enumerate(objects_by_file.items(), 1):
+        images.append({"id": image_id, "file_name": name, "width": 96, "height": 64})
+        annotations += [
+            {
+                "image_id": image_id,
+                "category_id": classes.index(own) + 1,
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+            }
+            for own, (x1, y1, x2, y2) in objects
+        ]
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
+    return {"images": images, "annotations": annotations, "categories": categories}
+
+
+def write_coco(file, objects_by_file, classes=("cat", "dog")):
+    return write_text(file, json.dumps(coco_document(objects_by_file, classes)))
+
+
+def table(boxes, labels=None, classes=("a",), sizes=None, difficult=None, crowd=None):
+    """A RoiDB with no files behind it. `boxes` is per image; the other columns are flat."""
+    flat = np.concatenate([np.reshape(own, (-1, 4)) for own in boxes]).astype(float)
+
+    def column(values, dtype):
+        return np.zeros(len(flat), dtype) if values is None else np.array(values, dtype)
+
+    return RoiDB(
+        classes=tuple(classes),
+        category_ids=tuple(classes),
+        paths=tuple(f"/images/{row}.jpg" for row in range(len(boxes))),
+        image_ids=tuple(range(len(boxes))),
+        sizes=np.array([(640, 480)] * len(boxes) if sizes is None else sizes),
+        offsets=offsets_of([len(own) for own in boxes]),
+        objects=Objects(
+            flat, column(labels, np.int64), column(difficult, bool), column(crowd, bool), area(flat)
+        ),
+    )
+
+
+def random_boxes(rng, count, extent=200):
+    corners = rng.uniform(0, extent, (count, 2))
+    return np.concatenate([corners, corners + rng.uniform(1, extent / 2, (count, 2))], axis=1)
+
+
+def objects_by_name(db):
+    return {
+        record.path.name: [
+            (db.classes[label], tuple(box.round(2)))
+            for label, box in zip(record.labels, record.boxes, strict=True)
+        ]
+        for record in db
+    }

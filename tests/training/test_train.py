@@ -1,0 +1,142 @@
+import json
+import shutil
+import tomllib
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+import roikit
+from roikit.model import pretrained
+from roikit.settings.training import Budget, RunSettings, Settings
+from roikit.shapes import write_shapes
+from roikit.training import pace
+from roikit.training.data import prepare
+from roikit.training.loop import Loop
+
+from support import CAT, DOG, TINY, TINY_FLAGS, write_text, write_voc
+
+
+def records(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_it_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
+    write_shapes(tmp_path / "data", {"train": 120, "test": 24})
+    train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
+    detector = roikit.train(train, out=tmp_path / "run", steps=200, image_size=128, validations=1)
+    assert roikit.evaluate(detector, test).ap50 > 0.8
+
+
+def test_a_run_leaves_its_files(tiny_run):
+    settings = tomllib.loads((tiny_run / "settings.toml").read_text())
+    assert (settings["steps"], settings["preset"]) == (3, "fast")
+    assert len((tiny_run / "held-back.txt").read_text().splitlines()) == 2
+    assert (tiny_run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert set(records(tiny_run)[0]["losses"]) == {"rpn_class", "rpn_box", "class", "box"}
+    assert roikit.Detector.load(tiny_run).classes == ("circle", "square", "star", "triangle")
+
+
+def test_a_run_s_settings_repeat_it_exactly(tiny_run, shapes, tmp_path):
+    roikit.train(roikit.load(shapes, "train"), out=tmp_path, config=tiny_run / "settings.toml")
+    first, second = (run / "model.safetensors" for run in (tiny_run, tmp_path))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_the_best_weights_are_kept_not_the_last(shapes, tmp_path, monkeypatch):
+    scores, snapshots = iter([0.2, 0.7, 0.4]), []
+
+    def validate(loop):
+        snapshots.append(loop.model.network.head.scores.bias.detach().clone())
+        return {"ap": next(scores)}
+
+    monkeypatch.setattr(Loop, "_validate", validate)
+    roikit.train(
+        roikit.load(shapes, "train"), out=tmp_path, **TINY | {"epochs": 1, "validations": 3}
+    )
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")["head.scores.bias"]
+    assert [torch.equal(stored, own) for own in snapshots] == [False, True, False]
+    assert records(tmp_path)[-1]["step"] == 9
+
+
+def test_minutes_cover_the_setup_and_the_last_validation(monkeypatch):
+    now = 20.0
+    monkeypatch.setattr(pace.time, "monotonic", lambda: now)
+    own = pace.Pace(Settings(budget=Budget(minutes=1)), images=100, val_images=10, started=0)
+    own.validation_seconds = 5
+    steps = 0
+    while own.progress(steps) < 1:
+        steps, now = steps + 1, now + 0.5
+    assert 50 < now <= 60 - 5 - pace.CLOSING_SECONDS
+
+
+def test_copies_and_a_class_s_only_image_are_not_held_back(tmp_path):
+    for number in range(6):
+        write_voc(tmp_path / f"a/{number}.jpg", [CAT] if number else [DOG])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    db = roikit.load(tmp_path)
+    for seed in range(8):
+        run = RunSettings(seed=seed, hold_back=0.5)
+        data = prepare(db, None, Settings(run=run))
+        assert not np.isin(data.val.digests, data.train.digests).any()
+        assert 1 in data.train.db.objects.labels
+
+
+@pytest.mark.parametrize(
+    ("lists", "flags", "said"),
+    [
+        ({"val": range(8, 11)}, [], "Validating on 3 images"),
+        ({"val": range(7, 11)}, [], "held-back"),
+        ({"test": range(8, 11)}, [], "held-back"),
+        ({"test": range(8, 10)}, ["--val-split", "test"], "Validating on 2 images"),
+    ],
+)
+def test_the_choice_of_validation_images(tmp_path, cli, lists, flags, said):
+    for number in range(11):
+        write_voc(tmp_path / f"data/{number}.jpg")
+    for split, numbers in {"train": range(8), **lists}.items():
+        write_text(tmp_path / f"data/{split}.txt", "\n".join(map(str, numbers)))
+    budget = ["--steps", 1, "--hold-back", 0.25, "--out", tmp_path / "run"]
+    status, _, err = cli("train", tmp_path / "data", *budget, *TINY_FLAGS, *flags)
+    assert status == 0
+    assert said in err
+    assert "anchor sizes" in err
+
+
+def test_a_run_is_not_overwritten_unasked(tiny_run, shapes, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = shutil.copytree(tiny_run, tmp_path / "runs" / shapes.name)
+    command = ("train", shapes, "--steps", 1, *TINY_FLAGS)
+    status, _, err = cli(*command, "--out", run)
+    assert (status, "--overwrite" in err) == (1, True)
+    assert cli(*command)[1].strip() == f"runs/{shapes.name}-2/model.safetensors"
+    assert records(run) == records(tiny_run)
+    assert cli(*command, "--out", run, "--overwrite")[0] == 0
+    assert records(run)[-1]["step"] == 1
+
+
+def test_a_failed_download_names_the_ways_round_it(shapes, tmp_path, cli, monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no route to the hub")
+
+    monkeypatch.setattr(pretrained, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(pretrained, "hf_hub_download", offline)
+    status, _, err = cli("train", shapes, "--out", tmp_path / "run")
+    assert status == 1
+    assert all(words in err for words in ("no route", "--weights FILE", "--weights none"))
+    assert not (tmp_path / "run/settings.toml").exists()
+
+
+def test_a_trunk_starts_from_a_local_file(shapes, tmp_path):
+    state = timm.create_model("test_resnet").state_dict()
+    torch.save(state, tmp_path / "trunk.pth")
+    settings = TINY | {"weights": tmp_path / "trunk.pth", "steps": 1}
+    roikit.train(roikit.load(shapes), out=tmp_path / "run", **settings)
+    stored = safetensors.torch.load_file(tmp_path / "run/model.safetensors")
+    assert torch.equal(
+        stored["backbone.trunk.layer1.0.conv1.weight"], state["layer1.0.conv1.weight"]
+    )
+    with pytest.raises(roikit.DataError, match=r"trunk\.pth: these weights do not fit resnet18"):
+        roikit.train(roikit.load(shapes), out=tmp_path / "b", **settings | {"trunk": "resnet18"})
