@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from roikit.detections import Detections
     from roikit.formats import load
     from roikit.inference import Detector
-    from roikit.metrics import Evaluation, evaluate
+    from roikit.metrics import Evaluation, evaluate, proposal_recall
     from roikit.roidb import Record, RoiDB
     from roikit.training import train
 
@@ -29,6 +29,7 @@ __all__ = [
     "SettingsError",
     "evaluate",
     "load",
+    "proposal_recall",
     "train",
 ]
 
@@ -43,6 +44,7 @@ _MODULE_OF = {
     "RoiDB": "roidb",
     "evaluate": "metrics",
     "load": "formats",
+    "proposal_recall": "metrics",
     "train": "training",
 }
 

@@ -12,25 +12,26 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from roikit import boxes, limits
+from roikit import limits
 from roikit.errors import DataError
 from roikit.files import StrPath, atomic, unreadable
+from roikit.turns import Turn
 
 Size = tuple[int, int]
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
 
-# EXIF orientation -> what makes stored pixels upright, in order: swap the axes, mirror, upend.
+# What makes stored pixels upright, by EXIF orientation.
 _TURNS = {
-    1: (False, False, False),
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, True, False),
-    7: (True, True, True),
-    8: (True, False, True),
+    1: Turn(),
+    2: Turn(mirror=True),
+    3: Turn(mirror=True, upend=True),
+    4: Turn(upend=True),
+    5: Turn(swap=True),
+    6: Turn(swap=True, mirror=True),
+    7: Turn(swap=True, mirror=True, upend=True),
+    8: Turn(swap=True, upend=True),
 }
 
 # libjpeg's words for lost pixels. Most decoders paint the gap grey and say nothing.
@@ -49,22 +50,14 @@ class Header:
     @property
     def size(self) -> Size:
         """The size of the upright picture."""
-        width, height = self.stored_size
-        return (height, width) if _TURNS[self.orientation][0] else (width, height)
+        return _TURNS[self.orientation].size(self.stored_size)
 
     def turn_boxes(self, stored: np.ndarray) -> np.ndarray:
         """(N, 4) boxes drawn on the stored pixels, moved onto the upright picture."""
-        swap, mirror, upend = _TURNS[self.orientation]
-        width, height = self.size
-        turned = boxes.transpose(stored) if swap else stored
-        turned = boxes.mirror(turned, width) if mirror else turned
-        return boxes.upend(turned, height) if upend else turned
+        return _TURNS[self.orientation].boxes(stored, self.stored_size)
 
     def turn_pixels(self, stored: np.ndarray) -> np.ndarray:
-        swap, mirror, upend = _TURNS[self.orientation]
-        turned = cv2.transpose(stored) if swap else stored
-        turned = cv2.flip(turned, 1) if mirror else turned
-        return cv2.flip(turned, 0) if upend else turned
+        return _TURNS[self.orientation].pixels(stored)
 
 
 def read_header(path: StrPath) -> Header:
@@ -99,12 +92,17 @@ def fitted_size(size: Size, short_side: int, max_size: int) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def resize(pixels: np.ndarray, size: Size, out: np.ndarray | None = None) -> np.ndarray:
-    """Bilinear, after halving by averages until no pixel would be skipped, so nothing aliases."""
-    while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
+def halved(pixels: np.ndarray, at_least: Size) -> np.ndarray:
+    """Halved by averaging, as often as leaves it `at_least` this large."""
+    while pixels.shape[1] >= 2 * at_least[0] and pixels.shape[0] >= 2 * at_least[1]:
         half = (pixels.shape[1] // 2, pixels.shape[0] // 2)
         pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(pixels, size, dst=out, interpolation=cv2.INTER_LINEAR)
+    return pixels
+
+
+def resize(pixels: np.ndarray, size: Size, out: np.ndarray | None = None) -> np.ndarray:
+    """Bilinear, after halving until no pixel would be skipped, so that nothing aliases."""
+    return cv2.resize(halved(pixels, size), size, dst=out, interpolation=cv2.INTER_LINEAR)
 
 
 @contextmanager

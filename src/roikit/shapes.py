@@ -9,7 +9,8 @@ from roikit import boxes, images
 from roikit.formats.entries import Label
 from roikit.formats.write import voc_xml
 
-CLASSES = ("circle", "square", "star", "triangle")
+_RADII = {"circle": [1.0] * 40, "square": [1.0] * 4, "star": [1, 0.45] * 5, "triangle": [1.0] * 3}
+CLASSES = tuple(_RADII)
 WIDTH, HEIGHT = 320, 240
 
 
@@ -38,7 +39,7 @@ def _scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Label]]:
         box = np.concatenate([outline.min(axis=0), outline.max(axis=0) + 1])
         placed = np.array([label.corners for label in labels]).reshape(-1, 4)
         if not boxes.intersection(placed, box[None]).any():
-            colour = rng.permutation([255, rng.integers(90, 256), rng.integers(40, 140)])
+            colour = rng.permutation(rng.integers((255, 90, 40), (256, 256, 140)))
             cv2.fillPoly(pixels, [outline.astype(np.int32)], colour.tolist(), cv2.LINE_AA)
             labels.append(Label(name, tuple(box)))
     return pixels, labels
@@ -46,8 +47,6 @@ def _scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Label]]:
 
 def _unit_outline(name: str, turn: float) -> np.ndarray:
     """(N, 2) corners within the unit circle."""
-    radii = {"circle": [1] * 40, "square": [1] * 4, "star": [1, 0.45] * 5, "triangle": [1] * 3}[
-        name
-    ]
+    radii = np.array(_RADII[name])
     angles = turn + np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
     return np.stack([radii * np.cos(angles), radii * np.sin(angles)], axis=1)

@@ -24,7 +24,7 @@ def assert_as_expected(db, case):
     for record in db:
         image = case["images"][record.path.name]
         assert (record.width, record.height) == (image["width"], image["height"])
-        columns = (record.labels, record.boxes.round(2).tolist(), record.difficult, record.crowd)
+        columns = (record.labels, record.boxes.round(3).tolist(), record.difficult, record.crowd)
         found = [(db.classes[k].casefold(), *rest) for k, *rest in zip(*columns, strict=True)]
         wanted = [(o["class"], o["box"], o["difficult"], o["crowd"]) for o in image["objects"]]
         assert sorted(found) == sorted(wanted)

@@ -1,4 +1,4 @@
-"""Planning a step, which reads no file, and turning the plan into arrays."""
+"""Turning a step's plan into arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roikit import images
+from roikit.batches.pixels import Pixels
 from roikit.batches.view import View
 from roikit.images import Size
 from roikit.roidb import RoiDB
+
+LEAST_VISIBLE = 0.7  # an object with less than this share inside a crop is ignored
 
 
 class Slot(NamedTuple):
@@ -31,7 +33,11 @@ class Batch:
     flipped: np.ndarray  # (B,) bool: mirrored left to right
     boxes: list[np.ndarray]  # (G, 4) float32
     labels: list[np.ndarray]  # (G,) int64 indices into the RoiDB's classes
-    ignored: list[np.ndarray]  # (G,) bool: difficult or crowd, so neither object nor background
+    ignored: list[np.ndarray]  # (G,) bool: neither object nor background
+    # With stored proposals only:
+    rois: list[np.ndarray] | None = None  # (S, 4) float32, foreground first
+    roi_labels: list[np.ndarray] | None = None  # (S,) as `labels`, and -1 for background
+    roi_targets: list[np.ndarray] | None = None  # (S, 4) normalised deltas; zeros for background
 
 
 def padded_size(slots: Sequence[Slot]) -> Size:
@@ -39,21 +45,22 @@ def padded_size(slots: Sequence[Slot]) -> Size:
     return max(widths), max(heights)
 
 
-def build(db: RoiDB, slots: Sequence[Slot], padded: Size) -> Batch:
+def build(db: RoiDB, pixels: Pixels, slots: Sequence[Slot], padded: Size) -> Batch:
     canvas = np.empty((len(slots), padded[1], padded[0], 3), np.uint8)
     boxes, labels, ignored = [], [], []
-    for slot, page in zip(slots, canvas, strict=True):
-        slot.view.paint(images.decode(db.paths[slot.row], at_least=slot.view.size), page)
-        objects = db.objects_of(slot.row)
-        boxes.append(slot.view.move(objects.boxes))
-        labels.append(objects.labels.copy())
-        ignored.append(objects.difficult | objects.crowd)
+    for (_, row, view), page in zip(slots, canvas, strict=True):
+        view.paint(pixels[row], page)
+        objects = db.objects_of(row)
+        inside, visible = view.cut(view.move(objects.boxes))
+        boxes.append(inside[visible > 0])
+        labels.append(objects.labels[visible > 0])
+        ignored.append((objects.ignored | (visible < LEAST_VISIBLE))[visible > 0])
     return Batch(
         images=canvas,
         indices=np.array([slot.row for slot in slots]),
         sizes=np.array([slot.view.size[::-1] for slot in slots]),
         scales=np.array([slot.view.scale[::-1] for slot in slots]),
-        flipped=np.array([slot.view.mirrored for slot in slots]),
+        flipped=np.array([slot.view.turn.mirror for slot in slots]),
         boxes=boxes,
         labels=labels,
         ignored=ignored,

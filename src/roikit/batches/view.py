@@ -1,6 +1,6 @@
 """How one image is shown at one position of the stream: its size and its augmentation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -8,48 +8,81 @@ import numpy as np
 from roikit import boxes, images
 from roikit.images import Size
 from roikit.settings.data import BatchSettings
+from roikit.turns import Turn
 
 
 @dataclass(frozen=True)
 class View:
-    """A plan that is cheap to make, and moves pixels and boxes alike."""
+    """Turn, resize, crop, recolour. The plan is cheap to make, and moves pixels and boxes alike."""
 
     source_size: Size
-    size: Size
-    mirrored: bool
-    gain: float
+    turn: Turn
+    resized: Size  # of the whole turned image
+    origin: tuple[int, int]  # of the window that is shown
+    size: Size  # of that window
+    gains: tuple[float, ...]  # of red, green and blue
 
     @classmethod
     def draw(
-        cls, source_size: Size, short_side: int, settings: BatchSettings, rng: np.random.Generator
+        cls,
+        source_size: Size,
+        objects: np.ndarray,
+        short_side: int,
+        settings: BatchSettings,
+        rng: np.random.Generator,
     ) -> "View":
-        flip, brightness = rng.random(2)
-        return cls(
-            source_size=source_size,
-            size=images.fitted_size(source_size, short_side, settings.max_size),
-            mirrored=settings.flip and bool(flip < 0.5),
-            gain=1 + settings.brightness * (2 * brightness - 1),
+        """`objects` are the (G, 4) boxes, on the source image, that a crop may be aimed at."""
+        mirror, upend, quarter, half = (rng.random(4) < 0.5).tolist()
+        quarter, half = quarter and settings.quarter_turns, half and settings.quarter_turns
+        turn = Turn(
+            swap=quarter,
+            mirror=(mirror and settings.flip) ^ half ^ quarter,
+            upend=(upend and settings.vertical_flip) ^ half,
         )
+        brightness = 1 + settings.brightness * rng.uniform(-1, 1)
+        gains = tuple(brightness * (1 + settings.tint * rng.uniform(-1, 1, 3)))
+        size = images.fitted_size(turn.size(source_size), short_side, settings.max_size)
+        whole = cls(source_size, turn, size, (0, 0), size, gains)
+        return whole._cropped(settings.crop, objects, rng) if settings.crop else whole
 
     @property
     def scale(self) -> np.ndarray:
         """(2,) factors along x and y. Rounding the size makes them differ slightly."""
-        return np.asarray(np.divide(self.size, self.source_size))
+        return np.divide(self.resized, self.turn.size(self.source_size))
 
     def move(self, source_boxes: np.ndarray) -> np.ndarray:
-        """(N, 4) boxes on the source image -> float32 boxes on this view."""
-        moved = source_boxes * np.tile(self.scale, 2)
-        if self.mirrored:
-            moved = boxes.mirror(moved, self.size[0])
-        return np.asarray(moved, np.float32)
+        """(N, 4) boxes on the source image -> float32 boxes here, not yet cut to the window."""
+        moved = self.turn.boxes(source_boxes, self.source_size) * np.tile(self.scale, 2)
+        return np.asarray(moved - self.origin * 2, np.float32)
 
     def paint(self, pixels: np.ndarray, canvas: np.ndarray) -> None:
         """Write this view of (h, w, 3) `pixels` into the top left of the (H, W, 3) `canvas`."""
-        width, height = self.size
-        if self.mirrored:
-            pixels = cv2.flip(pixels, 1)
-        shown = images.resize(pixels, self.size, out=canvas[:height, :width])
-        if self.gain != 1:
-            cv2.convertScaleAbs(shown, dst=shown, alpha=self.gain)
+        (left, top), (width, height) = self.origin, self.size
+        shown = canvas[:height, :width]
+        turned = self.turn.pixels(pixels)
+        if self.size == self.resized:
+            images.resize(turned, self.size, out=shown)
+        else:
+            shown[:] = images.resize(turned, self.resized)[top : top + height, left : left + width]
+        if self.gains != (1, 1, 1):
+            cv2.transform(shown, np.diag(self.gains), dst=shown)
         canvas[height:] = 0
         canvas[:height, width:] = 0
+
+    def _cropped(self, side: int, objects: np.ndarray, rng: np.random.Generator) -> "View":
+        """Any window that holds one object, drawn at random; any at all if there is none."""
+        size = np.minimum(self.resized, side)
+        first, last = np.zeros(2), self.resized - size
+        if len(objects):
+            box = self.move(objects[rng.integers(len(objects), size=1)])[0]
+            bounds = np.sort([box[2:] - size, box[:2]], axis=0)
+            first, last = bounds.clip(0, last)
+        left, top = rng.uniform(first, last).round().astype(int).tolist()
+        return replace(self, origin=(left, top), size=(int(size[0]), int(size[1])))
+
+    def cut(self, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 4) moved boxes cut to the window, and the (N,) share of each that is left."""
+        if self.size == self.resized:
+            return moved, np.ones(len(moved))
+        inside = boxes.clip(moved, *self.size)
+        return inside, boxes.area(inside) / boxes.area(moved).clip(min=1e-12)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from roikit.errors import SettingsError
 from roikit.model.features import Features
-from roikit.model.frozen import fold_batch_norms
+from roikit.model.frozen import freeze_batch_norms
 from roikit.model.necks import Merge, Pyramid
 from roikit.settings.model import BackboneSettings
 
@@ -26,7 +26,7 @@ class Backbone(nn.Module):
             self.trunk.load_state_dict({name: trunk_weights[name] for name in needed})
         else:
             _wake_residual_branches(self.trunk)
-        fold_batch_norms(self.trunk)
+        freeze_batch_norms(self.trunk)
         _freeze(self.trunk, settings.frozen_stride)
 
         widths, strides = self.trunk.feature_info.channels(), self.trunk.feature_info.reduction()

@@ -33,7 +33,7 @@ class Compute:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
 
     def place(self, module: Module) -> Module:
-        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def autocast(self) -> torch.autocast:
         reduced = self.dtype != torch.float32

@@ -1,6 +1,7 @@
 """Batch norm with fixed statistics, folded into the convolution before it at no cost per pixel."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,34 +11,48 @@ from torch import Tensor, nn
 _NEGLIGIBLE = 1e-12
 
 
-class NormedConv(nn.Module):
-    """A convolution and its frozen batch norm. The weights keep the scale that they trained at."""
+class FrozenNorm(nn.Module):
+    """Batch norm as the fixed scale and shift that it stands for."""
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+    @torch.no_grad()
+    def __init__(self, norm: nn.BatchNorm2d, bias: Tensor | None = None) -> None:
+        """`bias` is added to the input first."""
         super().__init__()
         assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+        centre = norm.running_mean if bias is None else norm.running_mean - bias
+        self.register_buffer("scale", scale.masked_fill(scale.abs() < _NEGLIGIBLE, 0))
+        self.register_buffer("shift", norm.bias - centre * scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.scale[:, None, None] + self.shift[:, None, None]).to(x.dtype)
+
+
+class NormedConv(FrozenNorm):
+    """A convolution and its frozen batch norm. The weights keep the scale that they trained at."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+        super().__init__(norm, conv.bias)
         self.weight = conv.weight
-        self.geometry = (conv.stride, conv.padding, conv.dilation, conv.groups)
-        with torch.no_grad():
-            scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-            centre = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
-            self.weight.masked_fill_(self.weight.abs() < _NEGLIGIBLE, 0)
-            self.register_buffer("scale", scale.masked_fill(scale.abs() < _NEGLIGIBLE, 0))
-            self.register_buffer("shift", norm.bias - centre * scale)
+        self.weight.data.masked_fill_(self.weight.abs() < _NEGLIGIBLE, 0)
+        self.geometry: tuple[Any, ...] = (conv.stride, conv.padding, conv.dilation, conv.groups)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x, self.weight * self.scale.view(-1, 1, 1, 1), self.shift, *self.geometry)
 
 
-def fold_batch_norms(module: nn.Module) -> None:
-    """Fold, in place, each batch norm that is declared straight after a convolution."""
-    for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
-        if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
-            setattr(module, conv_name, NormedConv(conv, norm))
-            # timm keeps some activations inside the norm layer.
-            setattr(module, norm_name, getattr(norm, "act", nn.Identity()))
-    for child in module.children():
-        fold_batch_norms(child)
+def freeze_batch_norms(module: nn.Module) -> None:
+    """Fix each batch norm in place. One declared straight after a convolution is folded into it."""
+    for (before_name, before), (name, child) in pairwise([("", None), *module.named_children()]):
+        if isinstance(child, nn.BatchNorm2d):
+            activation = getattr(child, "act", nn.Identity())  # timm keeps some inside the norm
+            if type(before) is nn.Conv2d:
+                setattr(module, before_name, NormedConv(before, child))
+                setattr(module, name, activation)
+            else:
+                setattr(module, name, nn.Sequential(FrozenNorm(child), activation))
+        elif child is not None:
+            freeze_batch_norms(child)

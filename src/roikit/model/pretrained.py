@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import timm
@@ -19,8 +20,8 @@ _HUB_FILE = "model.safetensors"
 def fetch_imagenet(trunk: str) -> Path:
     """The file of a trunk's ImageNet weights. Once it is cached, no network is needed."""
     try:
-        repository = timm.models.get_pretrained_cfg(trunk, allow_unregistered=False).hf_hub_id
-        repository = repository.rstrip("/")
+        card: Any = timm.models.get_pretrained_cfg(trunk, allow_unregistered=False)
+        repository = card.hf_hub_id.rstrip("/")
         cached = try_to_load_from_cache(repository, _HUB_FILE)
         if isinstance(cached, str):
             return Path(cached)

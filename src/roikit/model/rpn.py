@@ -55,7 +55,11 @@ class Rpn(nn.Module):
     def propose(
         self, features: Features, anchors: list[Tensor], sizes: Sequence[Sequence[int]]
     ) -> list[Tensor]:
-        """For each image of (height, width) `sizes`, its (R, 4) proposals, best first."""
+        """For each image of (height, width) `sizes`, its (R, 4) proposals.
+
+        In training they keep their anchors' order. By score, rounding would reorder near ties,
+        and the same draws would then sample other RoIs at another batch size.
+        """
         settings = self.settings
         candidates = settings.train_candidates if self.training else settings.test_candidates
         kept = settings.train_proposals if self.training else settings.test_proposals
@@ -67,17 +71,18 @@ class Rpn(nn.Module):
                 for (logits, deltas), grid in zip(outputs, anchors, strict=True)
             ]
             found, logits = (torch.cat(column) for column in zip(*levels, strict=True))
-            proposals.append(found[logits.argsort(descending=True, stable=True)[:kept]])
+            best = logits.argsort(descending=True, stable=True)[:kept]
+            proposals.append(found[best.sort().values if self.training else best])
         return proposals
 
     def _best_of_level(
         self, logits: Tensor, deltas: Tensor, anchors: Tensor, size: Sequence[int], most: int
     ) -> tuple[Tensor, Tensor]:
-        logits, best = logits.topk(min(most, len(logits)))
+        best = logits.topk(min(most, len(logits)), sorted=False).indices.sort().values
         found = boxes.clip(boxes.decode(anchors[best], deltas[best]), size[1], size[0])
         large = (boxes.sides(found) >= self.settings.min_proposal_size).all(dim=1)
-        found, logits = found[large], logits[large]
-        distinct = nms(found, logits, self.settings.rpn_nms_iou)
+        found, logits = found[large], logits[best][large]
+        distinct = nms(found, logits, self.settings.rpn_nms_iou).sort().values
         return found[distinct], logits[distinct]
 
     def losses(

@@ -1,16 +1,20 @@
 """A dataset as flat, read-only columns with per-image offsets."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from roikit import images, names
 from roikit.arrays import gather_runs, offsets_of
-from roikit.errors import DataError, Problem
+from roikit.errors import DataError, Problem, RoikitError
+from roikit.files import StrPath
+from roikit.roidb import attach, proposal_file
+from roikit.roidb.proposals import Proposals
 
 
 class Objects(NamedTuple):
@@ -21,6 +25,10 @@ class Objects(NamedTuple):
     difficult: np.ndarray  # (M,) bool
     crowd: np.ndarray  # (M,) bool
     areas: np.ndarray  # (M,) float64: the source's own, such as a mask's, else the box's
+
+    @property
+    def ignored(self) -> np.ndarray:
+        return self.difficult | self.crowd
 
     def take(self, rows: np.ndarray | slice) -> "Objects":
         return Objects(*(column[rows] for column in self))
@@ -37,6 +45,7 @@ class Record:
     labels: np.ndarray  # (G,) indices into the dataset's classes
     difficult: np.ndarray  # (G,) bool
     crowd: np.ndarray  # (G,) bool
+    proposals: np.ndarray | None = None  # (P, 4), if the dataset has stored ones
 
     @property
     def ignored(self) -> np.ndarray:
@@ -67,6 +76,7 @@ class RoiDB:
     offsets: np.ndarray  # (N + 1,) into `objects`
     objects: Objects
     warnings: tuple[Problem, ...] = ()
+    proposals: tuple[Proposals, ...] | None = None
 
     def __post_init__(self) -> None:
         for column in (self.sizes, self.offsets, *self.objects):
@@ -92,11 +102,15 @@ class RoiDB:
         row = range(len(self))[operator.index(rows)]
         width, height = self.sizes[row].tolist()
         boxes, labels, difficult, crowd, _ = self.objects_of(row)
-        return Record(Path(self.paths[row]), width, height, boxes, labels, difficult, crowd)
+        proposals = self.proposals[row].boxes if self.proposals else None
+        path = Path(self.paths[row])
+        return Record(path, width, height, boxes, labels, difficult, crowd, proposals)
 
     def __add__(self, other: "RoiDB") -> "RoiDB":
         if not isinstance(other, RoiDB):
             return NotImplemented
+        if (self.proposals is None) != (other.proposals is None):
+            raise RoikitError("one of these datasets has stored proposals, and the other has none")
         other = other.with_classes(self.classes)
         columns = zip(self.objects, other.objects, strict=True)
         return RoiDB(
@@ -108,10 +122,31 @@ class RoiDB:
             offsets=offsets_of(np.concatenate([np.diff(self.offsets), np.diff(other.offsets)])),
             objects=Objects(*(np.concatenate(pair) for pair in columns)),
             warnings=self.warnings + other.warnings,
+            proposals=None if self.proposals is None else self.proposals + (other.proposals or ()),
         )
+
+    def with_proposals(self, source: StrPath | Iterable[ArrayLike]) -> "RoiDB":
+        """The same table with stored proposals, from which `Batches` samples RoIs.
+
+        `source` is a (P, 4) array for each image, a file from `save_proposals` or `roikit propose`,
+        an original's RPN pickle (`.pkl`), or a selective-search file (`.mat`).
+        """
+        return replace(self, proposals=attach.proposals_for(self, source))
+
+    def save_proposals(self, path: StrPath) -> None:
+        """Write the stored proposals to a file that `with_proposals` maps into memory."""
+        if not self.proposals:
+            raise RoikitError("this dataset has no stored proposals to save")
+        proposal_file.write(path, self, self.proposals)
 
     def objects_of(self, row: int) -> Objects:
         return self.objects.take(slice(self.offsets[row], self.offsets[row + 1]))
+
+    def targets_of(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """(G, 4) boxes and (G,) labels of an image's objects that are not ignored."""
+        rows = slice(self.offsets[row], self.offsets[row + 1])
+        wanted = ~(self.objects.difficult[rows] | self.objects.crowd[rows])
+        return self.objects.boxes[rows][wanted], self.objects.labels[rows][wanted]
 
     def image_of_each_object(self) -> np.ndarray:
         """(M,) rows of this table."""
@@ -139,4 +174,5 @@ class RoiDB:
             sizes=self.sizes[rows],
             offsets=offsets,
             objects=self.objects.take(object_rows),
+            proposals=self.proposals and tuple(self.proposals[row] for row in rows),
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from roikit.settings.options import NOT_EMPTY, Pixels, PositiveCount, Share, option
+from roikit.settings.options import NOT_EMPTY, Count, Pixels, PositiveCount, Share, option
 
 Format = Literal["voc", "coco", "yolo"]
 
@@ -29,4 +29,8 @@ class BatchSettings:
     shuffle: bool = option(True, "serve each epoch in a new order")
     group_by_aspect: bool = option(True, "batch images of similar shape, to save padding")
     flip: bool = option(True, "mirror half of the images left to right")
+    vertical_flip: bool = option(False, "flip half of the images top to bottom")
+    quarter_turns: bool = option(False, "turn each image by 0, 90, 180 or 270 degrees")
+    crop: Count = option(0, "show a window of this side around one object; 0 shows the whole")
     brightness: Share = option(0.0, "scale each image's brightness by up to this share")
+    tint: Share = option(0.0, "scale each colour channel by up to this share")

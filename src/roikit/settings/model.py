@@ -10,6 +10,7 @@ from roikit.settings.options import (
     Pixels,
     Positive,
     PositiveCount,
+    PositiveShare,
     Share,
     option,
 )
@@ -54,7 +55,7 @@ class RpnSettings:
     anchor_spacing: Literal["stride", "spread"] = "stride"
     anchors_per_image: PositiveCount = option(256, "anchors sampled for the RPN's loss")
     anchor_foreground_share: Share = 0.5
-    anchor_foreground_iou: Share = option(0.7, "anchors at least this close are objects")
+    anchor_foreground_iou: PositiveShare = option(0.7, "anchors at least this close are objects")
     anchor_background_iou: Share = option(0.3, "anchors less close than this are background")
     rpn_nms_iou: Share = 0.7
     min_proposal_size: NonNegative = 1e-3
@@ -70,8 +71,11 @@ class RoiSettings:
 
     rois_per_image: PositiveCount = option(128, "RoIs sampled for the head's loss")
     foreground_share: Share = option(0.25, "the largest share of sampled RoIs on objects")
-    foreground_iou: Share = option(0.5, "RoIs at least this close are objects")
+    foreground_iou: PositiveShare = option(0.5, "RoIs at least this close are objects")
     background_iou: tuple[Share, Share] = option((0.0, 0.5), "the IoU range of background RoIs")
+    normalise_targets: Literal["fixed", "empirical"] = option(
+        "fixed", "scale box targets by fixed values, or by each class's own in stored proposals"
+    )
     target_means: Box = (0.0, 0.0, 0.0, 0.0)
     target_stds: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
 

@@ -52,6 +52,7 @@ class ProcessSettings:
     """How the work is carried out. None of this changes what a run is."""
 
     workers: Count = option(1, "threads that build batches ahead of training")
+    cache_mb: Count = option(1024, "megabytes of decoded images that are kept in memory")
     overwrite: bool = option(False, "replace the run that is already in the output folder")
 
 

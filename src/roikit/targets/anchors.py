@@ -26,7 +26,7 @@ def level_anchors(settings: RpnSettings, strides: Sequence[int]) -> list[np.ndar
             f"{len(settings.anchor_sizes)} anchor_sizes cannot be shared equally "
             f"among this network's {len(strides)} feature levels"
         )
-    shares = np.sort(settings.anchor_sizes).reshape(len(strides), -1)
+    shares = np.sort(settings.anchor_sizes).reshape(len(strides), -1).tolist()
     return [
         (anchor_shapes(sizes, settings.anchor_ratios) + stride / 2).astype(np.float32)
         for sizes, stride in zip(shares, strides, strict=True)

@@ -75,11 +75,18 @@ def sample_anchors(
     return sample(matched, spare(verdict, anchors, ignored, background), total, most, rng)
 
 
+def judge_image_rois(
+    rois: Array, overlaps: Array, ignored: Array, settings: RoiSettings
+) -> Verdict:
+    """For (N, 4) RoIs and their (N,) overlaps, given an image's (M, 4) ignored objects."""
+    verdict = judge_rois(overlaps, settings.foreground_iou, settings.background_iou)
+    return spare(verdict, rois, ignored, settings.background_iou[1])
+
+
 def sample_rois(
     rois: Array, matched: Match, ignored: Array, settings: RoiSettings, rng: Chooser
 ) -> Sample:
-    """From (N, 4) RoIs that are already matched, given an image's (M, 4) ignored objects."""
-    verdict = judge_rois(matched.overlaps, settings.foreground_iou, settings.background_iou)
-    verdict = spare(verdict, rois, ignored, settings.background_iou[1])
+    """From (N, 4) RoIs that are already matched."""
+    verdict = judge_image_rois(rois, matched.overlaps, ignored, settings)
     total = settings.rois_per_image
     return sample(matched, verdict, total, round(total * settings.foreground_share), rng)

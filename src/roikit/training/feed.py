@@ -24,6 +24,6 @@ def to_inputs(batch: Batch, first_position: int, seed: int, device: torch.device
     each = zip(batch.boxes, batch.labels, batch.ignored, strict=True)
     for position, (boxes, labels, ignored) in enumerate(each, first_position):
         rng = generator(seed, Purpose.ROIS, position)
-        columns = (boxes[~ignored], labels[~ignored], boxes[ignored])
-        truths.append(Truth(*map(upload, columns), rng))
+        objects = upload(boxes[~ignored]), upload(labels[~ignored])
+        truths.append(Truth(*objects, upload(boxes[ignored]), rng))
     return Inputs(upload(batch.images), batch.sizes.tolist(), truths)

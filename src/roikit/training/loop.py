@@ -40,6 +40,7 @@ class Loop:
             self.db,
             seed=settings.run.seed,
             workers=settings.process.workers,
+            cache_mb=settings.process.cache_mb,
             **asdict(settings.batches),
         )
         progress, validations, best = 0.0, 0, -math.inf

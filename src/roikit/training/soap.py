@@ -11,14 +11,16 @@ from torch import Tensor
 
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
-REFRESH_STEPS = 32
+SAMPLE_STEPS, REFRESH_STEPS = 4, 64
 MOST_CHANNELS = 1024  # wider layers get plain AdamW, as the eigenbasis costs the cube of this
 
 
 class Soap(torch.optim.Optimizer):
     """Groups need `lr` and `weight_decay`. `channels` overrides the width of their weights' inputs."""
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
+    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
+        """`dtype` is that of the turns, which are most of the cost."""
+        self._dtype = dtype
         super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "channels": 0})
 
     @torch.no_grad()
@@ -37,8 +39,10 @@ class Soap(torch.optim.Optimizer):
         state["count"] += 1
         turns = 1 < weights.shape[1] <= MOST_CHANNELS
         if turns:
+            gradient = gradient.to(self._dtype)
             _follow_basis(state, gradient)
-            gradient = gradient @ state["basis"]
+            basis = state["basis"].to(self._dtype)
+            gradient = (gradient @ basis).float()
 
         state["mean"].lerp_(gradient, 1 - BETAS[0])
         state["square"].mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
@@ -46,9 +50,8 @@ class Soap(torch.optim.Optimizer):
         unbias = (1 - BETAS[1] ** state["count"]) ** 0.5 / (1 - BETAS[0] ** state["count"])
         kept, stride = 1 - group["lr"] * group["weight_decay"], -group["lr"] * unbias
         if turns:
-            weights.addmm_(direction, state["basis"].T, beta=kept, alpha=stride)
-        else:
-            weights.mul_(kept).add_(direction, alpha=stride)
+            direction = direction.to(self._dtype) @ basis.T
+        weights.mul_(kept).add_(direction, alpha=stride)
 
 
 def _as_rows(tensor: Tensor, channels: int) -> Tensor:
@@ -62,11 +65,14 @@ def _follow_basis(state: dict[str, Any], gradient: Tensor) -> None:
     """Track the gradient's covariance over input channels, and now and then turn to its axes."""
     count, channels = state["count"], gradient.shape[1]
     if count == 1:
-        state["covariance"] = gradient.new_zeros(channels, channels)
+        state["covariance"] = torch.zeros(channels, channels, device=gradient.device)
         state["basis"] = torch.eye(channels, device=gradient.device)
-    state["covariance"].addmm_(gradient.T, gradient, beta=BETAS[1])
+    if count < SAMPLE_STEPS or count % SAMPLE_STEPS == 0:
+        exact = gradient.float()
+        state["covariance"].addmm_(exact.T, exact, beta=BETAS[1] ** SAMPLE_STEPS)
     if count % REFRESH_STEPS == 0 or count.bit_count() == 1:
         # In float64, because a covariance of low rank can keep float32 from converging.
-        basis = torch.linalg.eigh(state["covariance"].cpu().double()).eigenvectors.to(gradient)
+        basis = torch.linalg.eigh(state["covariance"].cpu().double()).eigenvectors
+        basis = basis.to(state["basis"])
         state["mean"] = state["mean"] @ (state["basis"].T @ basis)
         state["basis"] = basis.contiguous()

@@ -17,7 +17,9 @@ class Solver:
         self._settings = settings
         groups = _groups(network, settings)
         self._parameters = [parameter for group in groups for parameter in group["params"]]
-        self._optimiser = Soap(groups)
+        self._optimiser = Soap(
+            groups, torch.bfloat16 if compute.dtype == torch.bfloat16 else torch.float32
+        )
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
 
     def rate(self, step: int, progress: float) -> float:

@@ -1,0 +1,70 @@
+"""Our own proposal file: keyed by image, and memory-mapped (docs/files.md)."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from roikit.archive import map_arrays, read_stamp, save_arrays, stamp
+from roikit.arrays import offsets_of
+from roikit.errors import DataError
+from roikit.files import StrPath, unreadable
+from roikit.roidb.proposals import Proposals
+
+if TYPE_CHECKING:
+    from roikit.roidb.table import RoiDB
+
+VERSION = 1
+
+
+def write(path: StrPath, db: "RoiDB", proposals: Sequence[Proposals]) -> None:
+    columns = map(np.concatenate, zip(*proposals, strict=True))
+    arrays = {
+        **dict(zip(Proposals._fields, columns, strict=True)),
+        "offsets": offsets_of([len(own.boxes) for own in proposals]),
+        "keys": np.array([_keys(db, row) for row in range(len(db))]),
+    }
+    save_arrays(path, arrays, stamp("proposals", VERSION, {}))
+
+
+def read(path: StrPath, db: "RoiDB") -> list[Proposals]:
+    """For each image of `db`, which may be any selection of those that the file was made for."""
+    read_stamp(path, "proposals", VERSION)
+    arrays = map_arrays(path)
+    offsets, stored_keys = arrays["offsets"].tolist(), arrays["keys"].tolist()
+    namesakes = defaultdict(list)
+    for place, (image, _, _) in enumerate(stored_keys):
+        namesakes[image].append(place)
+
+    proposals = []
+    for row in range(len(db)):
+        image, folder, labels = _keys(db, row)
+        if image not in namesakes:
+            message = f"it was made for other images; it has no proposals for {db.paths[row]}"
+            raise DataError.of("wrong-proposals", path, message)
+        place = max(namesakes[image], key=lambda own: stored_keys[own][1] == folder)
+        rows = slice(offsets[place], offsets[place + 1])
+        own = Proposals(*(arrays[name][rows] for name in Proposals._fields))
+        relabelled = stored_keys[place][2] != labels
+        proposals.append(Proposals.matched(own.boxes, db.targets_of(row)[0]) if relabelled else own)
+    return proposals
+
+
+def _keys(db: "RoiDB", row: int) -> tuple[int, int, int]:
+    """Which image this is, which folder tells it from namesakes, and how it is labelled."""
+    path = db.paths[row]
+    folder, name = os.path.split(path)
+    try:
+        image = f"{name} {db.sizes[row].tolist()} {os.path.getsize(path)}"
+    except OSError as error:
+        raise unreadable(Path(path), error) from None
+    labels = db.targets_of(row)[0].astype("<f4").tobytes()
+    return _hash(os.fsencode(image)), _hash(os.fsencode(os.path.basename(folder))), _hash(labels)
+
+
+def _hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
