@@ -1,6 +1,7 @@
 """Reading users' files within limits, and writing our own atomically."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,20 @@ def read_text(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> str:
     if text is None or "\0" in text:
         raise DataError.of("bad-encoding", path, "the text is not UTF-8; save it as UTF-8")
     return text
+
+
+def fingerprint(path: StrPath) -> tuple[int, ...]:
+    """Changes whenever the file does. The change time gives away an edit that hides the rest."""
+    try:
+        facts = os.stat(path)
+    except OSError:
+        return (0, 0, 0, 0)
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino % 2**63
+
+
+def as_file_name(name: str) -> str:
+    """`name` without what would lead to another folder, or what some file system refuses."""
+    return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.', "_", name)
 
 
 def unreadable(path: StrPath, error: OSError) -> DataError:

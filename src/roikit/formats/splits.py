@@ -47,6 +47,13 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 
+def read_ids(file: Path) -> list[str]:
+    """The image ids of a devkit's list, without any presence flags."""
+    lines = [line for _, line in read_lines(file)]
+    flagged = all(_PRESENCE_FLAG.search(line) for line in lines)
+    return [_PRESENCE_FLAG.sub("", line) for line in lines] if flagged else lines
+
+
 def select(files: Sequence[Path], entries: Sequence[Entry], finder: ImageFinder) -> Contents:
     """The entries that the lists name, in their order."""
     index = PathIndex([entry.image or entry.source for entry in entries])

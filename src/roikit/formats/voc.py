@@ -55,13 +55,13 @@ def read_file(file: Path) -> Entry | None:
         return entry
     if _tag(root) != "annotation":
         return None
-    fields = _fields(root)
+    fields = children(root)
     # The image is the one with this file's stem. The name inside only settles its suffix.
-    written = _text(fields.get("filename"))
+    written = text_of(fields.get("filename"))
     if written.rpartition(".")[0] == file.stem and written.lower().endswith(images.SUFFIXES):
         entry.name = written
-    size = _fields(fields["size"]) if "size" in fields else {}
-    entry.size = declared_size(_text(size.get("width")), _text(size.get("height")))
+    size = children(fields["size"]) if "size" in fields else {}
+    entry.size = declared_size(text_of(size.get("width")), text_of(size.get("height")))
     for count, element in enumerate(objects(root), 1):
         try:
             entry.labels += _labels(element)
@@ -79,20 +79,22 @@ def objects(parent: Element) -> Iterator[Element]:
             yield from objects(child)
 
 
+def boxes_of(element: Element) -> list[Element]:
+    return [child for child in element.iterchildren(etree.Element) if _tag(child) == "bndbox"]
+
+
 def _labels(element: Element) -> list[Label]:
-    fields = _fields(element)
-    name = _text(fields.get("name"))
+    fields = children(element)
+    name = text_of(fields.get("name"))
     if not name:
         raise ValueError("its name is missing")
     if "bndbox" not in fields:
         raise ValueError("it has no bndbox with xmin, ymin, xmax and ymax")
-    difficult = flag(_text(fields.get("difficult")), "difficult")
+    difficult = flag(text_of(fields.get("difficult")), "difficult")
     labels = []
-    for box in element.iterchildren(etree.Element):
-        if _tag(box) == "bndbox":
-            sides = _fields(box)
-            x1, y1, x2, y2 = (number(_text(sides.get(corner)), corner) for corner in CORNERS)
-            labels.append(Label(name, (x1, y1, x2, y2), difficult))
+    for sides in map(children, boxes_of(element)):
+        x1, y1, x2, y2 = (number(text_of(sides.get(corner)), corner) for corner in CORNERS)
+        labels.append(Label(name, (x1, y1, x2, y2), difficult))
     return labels
 
 
@@ -128,9 +130,9 @@ def _tag(element: Element) -> str:
     return str(element.tag).rpartition("}")[2].lower()
 
 
-def _fields(element: Element) -> dict[str, Element]:
+def children(element: Element) -> dict[str, Element]:
     return {_tag(child): child for child in element.iterchildren(etree.Element, reversed=True)}
 
 
-def _text(element: Element | None) -> str:
+def text_of(element: Element | None) -> str:
     return "" if element is None else (element.text or "").strip()

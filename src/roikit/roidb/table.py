@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from roikit import images, names
 from roikit.arrays import gather_runs, offsets_of
+from roikit.boxes import area
 from roikit.errors import DataError, Problem, RoikitError
 from roikit.files import StrPath
 from roikit.roidb import attach, proposal_file
@@ -25,6 +26,15 @@ class Objects(NamedTuple):
     difficult: np.ndarray  # (M,) bool
     crowd: np.ndarray  # (M,) bool
     areas: np.ndarray  # (M,) float64: the source's own, such as a mask's, else the box's
+
+    @classmethod
+    def of(
+        cls, boxes: ArrayLike, labels: ArrayLike, difficult: Any = False, crowd: Any = False
+    ) -> "Objects":
+        """From (M, 4) boxes and (M,) labels. A flag is (M,), or one value for all."""
+        corners = np.array(boxes, np.float64).reshape(-1, 4)
+        difficult, crowd = (np.full(len(corners), own, bool) for own in (difficult, crowd))
+        return cls(corners, np.array(labels, np.int64), difficult, crowd, area(corners))
 
     @property
     def ignored(self) -> np.ndarray:
@@ -77,6 +87,26 @@ class RoiDB:
     objects: Objects
     warnings: tuple[Problem, ...] = ()
     proposals: tuple[Proposals, ...] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        classes: Sequence[str],
+        paths: Sequence[str],
+        sizes: ArrayLike,
+        objects: Sequence[Objects],
+    ) -> "RoiDB":
+        """From each image's path, (width, height) and objects."""
+        columns = zip(Objects.of([], []), *objects, strict=True)
+        return cls(
+            classes=tuple(classes),
+            category_ids=tuple(classes),
+            paths=tuple(paths),
+            image_ids=tuple(Path(path).stem for path in paths),
+            sizes=np.array(sizes, np.int64).reshape(-1, 2),
+            offsets=offsets_of([len(own.labels) for own in objects]),
+            objects=Objects(*map(np.concatenate, columns)),
+        )
 
     def __post_init__(self) -> None:
         for column in (self.sizes, self.offsets, *self.objects):

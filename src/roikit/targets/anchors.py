@@ -17,6 +17,15 @@ def anchor_shapes(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray
     return np.stack([-widths, -heights, widths, heights], axis=1) / 2
 
 
+def rounded_anchors(cell: int, ratios: Sequence[float], scales: Sequence[float]) -> np.ndarray:
+    """(A, 4) anchors of the first cell as the paper's code makes them: rounded, then scaled."""
+    ratio = np.array(ratios, np.float64)
+    width = np.round(np.sqrt(cell**2 / ratio))
+    unscaled = np.stack([width, np.round(width * ratio)], axis=1)
+    half = (unscaled[:, None] * np.array(scales)[:, None]).reshape(-1, 2) / 2
+    return np.concatenate([-half, half], axis=1) + cell / 2
+
+
 def level_anchors(settings: RpnSettings, strides: Sequence[int]) -> list[np.ndarray]:
     """For each level, the (A, 4) float32 anchors of its first cell."""
     if settings.base_anchors:

@@ -1,0 +1,10 @@
+"""The data layer, functions and commands of py-faster-rcnn, tf-faster-rcnn and Faster-RCNN_TF.
+
+Their boxes are inclusive: x2 and y2 are the last pixels inside. These modules add 1, call the
+core, and keep the quirks that change a number or a random draw (docs/legacy.md).
+"""
+
+from roikit.legacy.aliases import install
+from roikit.legacy.roidb import combined_roidb, get_roidb
+
+__all__ = ["combined_roidb", "get_roidb", "install"]

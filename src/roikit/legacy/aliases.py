@@ -1,0 +1,108 @@
+"""Making the originals' module names import, without shipping packages called `utils`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+from roikit.errors import RoikitError, SettingsError
+from roikit.legacy import config
+from roikit.legacy.defaults import Flavour
+
+NO_CAFFE = (
+    "roikit replaces Caffe: remove `import caffe` and calls such as caffe.set_mode_gpu(), and "
+    "load a network with roikit.Detector.load(path) in place of caffe.Net(...)"
+)
+
+# Their modules by package, and ours for each. `fast_rcnn` and `rpn` are renamed by flavour.
+_MODULES = {
+    "datasets": {
+        **{name: name for name in ("coco", "factory", "imdb", "pascal_voc", "voc_eval")},
+        "ds_utils": "geometry",
+    },
+    "roi_data_layer": {name: name for name in ("layer", "minibatch", "roidb")},
+    "nms": dict.fromkeys(("cpu_nms", "gpu_nms", "py_cpu_nms"), "geometry"),
+    "utils": {"blob": "blob", "cython_bbox": "geometry", "timer": "timer"},
+}
+_FAST_RCNN = {
+    "bbox_transform": "geometry",
+    "config": "config",
+    "nms_wrapper": "geometry",
+    "test": "testing",
+}
+_RPN = {"generate": "testing", "generate_anchors": "geometry"}
+_LAYERS = ("anchor_target_layer", "proposal_layer", "proposal_target_layer")
+_FLAVOURS = {
+    Flavour.PY: {
+        "fast_rcnn": _FAST_RCNN | {"train": "train"},
+        "rpn": _RPN | dict.fromkeys(_LAYERS, "rpn_layers"),
+    },
+    Flavour.TF: {
+        "model": _FAST_RCNN | {"train_val": "train"},
+        "layer_utils": _RPN
+        | dict.fromkeys((*_LAYERS, "proposal_top_layer", "snippets"), "tf_layers"),
+    },
+    Flavour.FRTF: {
+        "fast_rcnn": _FAST_RCNN | {"train": "train"},
+        "rpn_msr": _RPN | {name + end: "rpn_layers" for name in _LAYERS for end in ("", "_tf")},
+    },
+}
+
+
+def install(flavour: str = "py-faster-rcnn") -> None:
+    """Make an original's module names import. Another flavour replaces it, and resets `cfg`."""
+    if flavour not in list(Flavour):
+        raise SettingsError(f"unknown flavour {flavour!r}; choose from {', '.join(Flavour)}")
+    finder = _Finder(Flavour(flavour))
+    earlier = next((own for own in sys.meta_path if isinstance(own, _Finder)), None)
+    if earlier and earlier.flavour == flavour:
+        return
+    for package in finder.packages.keys() & sys.modules.keys():
+        if not (earlier and package in earlier.packages):
+            raise RoikitError(
+                f"{sys.modules[package]!r} is already imported, and {flavour} has a package of "
+                f"that name; call install() before importing `{package}`, or rename it"
+            )
+    uninstall()
+    config.reset(finder.flavour)
+    sys.meta_path.insert(0, finder)
+
+
+def uninstall() -> None:
+    for finder in [own for own in sys.meta_path if isinstance(own, _Finder)]:
+        sys.meta_path.remove(finder)
+        for name in [own for own in sys.modules if own.partition(".")[0] in finder.packages]:
+            del sys.modules[name]
+
+
+class _Finder(MetaPathFinder, Loader):
+    """Each old name is our module itself, not a copy, so patching it takes effect."""
+
+    def __init__(self, flavour: Flavour) -> None:
+        self.flavour = flavour
+        self.packages = _MODULES | _FLAVOURS[flavour]
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "caffe" and not PathFinder.find_spec(name):
+            raise ModuleNotFoundError(NO_CAFFE, name=name)
+        if name in self.packages:
+            # Modules that users added to such a package, like datasets/mine.py, still import.
+            folders = [os.path.join(folder, name) for folder in sys.path]
+            spec = ModuleSpec(name, self, is_package=True)
+            spec.submodule_search_locations = list(filter(os.path.isdir, folders))
+            return spec
+        needless = name == "_init_paths" and not PathFinder.find_spec(name)
+        return ModuleSpec(name, self) if needless or self._ours(name) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if ours := self._ours(module.__name__):
+            sys.modules[module.__name__] = importlib.import_module(f"roikit.legacy.{ours}")
+
+    def _ours(self, name: str) -> str | None:
+        package, _, module = name.partition(".")
+        return self.packages.get(package, {}).get(module)

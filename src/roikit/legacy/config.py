@@ -1,0 +1,155 @@
+"""`cfg`, the originals' global settings, and the two ways to change it."""
+
+import ast
+import contextlib
+import difflib
+import os
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import yaml
+
+from roikit.errors import RoikitError, SettingsError
+from roikit.files import StrPath
+from roikit.formats.yaml_files import read_yaml
+from roikit.legacy.defaults import Flavour, defaults
+
+
+class UnknownName(RoikitError, KeyError):
+    """The originals raise `KeyError` for a name that they do not know."""
+
+    __str__ = RoikitError.__str__
+
+
+class Config(dict[str, Any]):
+    """A dict whose keys are attributes too."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(key)
+        return self[key]
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        self[key] = Config(value) if type(value) is dict else value
+
+
+class _Loader(yaml.SafeLoader):
+    """Experiment files may mark a list as a Python tuple."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)
+
+cfg = __C = Config()
+flavour = Flavour.PY
+
+
+def reset(new_flavour: Flavour) -> None:
+    """Back to an original's defaults, in place, since scripts hold on to `cfg`."""
+    global flavour
+    flavour = new_flavour
+    cfg.clear()
+    _assign(defaults(flavour))
+
+
+def cfg_from_file(filename: StrPath) -> None:
+    _change(_dotted(read_yaml(filename, _Loader), cfg), origin=os.fspath(filename))
+
+
+def cfg_from_list(cfg_list: Sequence[Any]) -> None:
+    """Dotted keys, each followed by its value as a Python literal or plain text."""
+    if len(cfg_list) % 2:
+        raise SettingsError(f"--set takes pairs of KEY VALUE, but {cfg_list[-1]} stands alone")
+    _change(dict(zip(cfg_list[::2], cfg_list[1::2], strict=True)), origin="--set")
+
+
+def get_output_dir(imdb: Any, net: Any = None, weights_filename: str | None = None) -> str:
+    return _folder("output", imdb, weights_filename or net)
+
+
+def get_output_tb_dir(imdb: Any, weights_filename: str | None = None) -> str:
+    return _folder("tensorboard", imdb, weights_filename)
+
+
+def flattened() -> dict[str, Any]:
+    """`cfg` by dotted key."""
+    return _dotted(cfg, cfg)
+
+
+@contextlib.contextmanager
+def changed(values: Mapping[str, Any]) -> Iterator[None]:
+    """`cfg` with other values, by dotted key, for a while."""
+    before = flattened()
+    _assign(values)
+    try:
+        yield
+    finally:
+        _assign(before)
+
+
+def _folder(top: str, imdb: Any, net: Any) -> str:
+    name = net if isinstance(net, str) else getattr(net, "name", "")
+    last = name or ("default" if flavour == Flavour.TF else "")
+    folder = os.path.abspath(os.path.join(cfg.ROOT_DIR, top, cfg.EXP_DIR, imdb.name, last))
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def _dotted(values: Mapping[Any, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        if isinstance(known.get(key), dict) and isinstance(value, dict | None):
+            flat |= {f"{key}.{k}": v for k, v in _dotted(value or {}, known[key]).items()}
+        else:
+            flat[str(key)] = value
+    return flat
+
+
+def _assign(values: Mapping[str, Any]) -> None:
+    for dotted, value in values.items():
+        *sections, key = dotted.split(".")
+        section = cfg
+        for name in sections:
+            section = section.setdefault(name, Config())
+        section[key] = value
+
+
+def _change(values: Mapping[str, Any], origin: str) -> None:
+    """All of `values`, or none of them if one is wrong."""
+    current, checked = flattened(), {}
+    for key, value in values.items():
+        if key not in current:
+            close = difflib.get_close_matches(key, current, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise UnknownName(f"{origin}: {key} is not a config key of {flavour}{hint}")
+        try:
+            checked[key] = _like(current[key], value)
+        except (ValueError, TypeError, SyntaxError, OverflowError):
+            message = f"{key} must be like {current[key]!r}, not {reprlib.repr(value)}"
+            raise SettingsError(f"{origin}: {message}") from None
+    _assign(checked)
+
+
+def _like(old: Any, new: Any) -> Any:
+    """`new` in the type of `old`. Whole numbers serve as floats, and tuples as lists."""
+    if isinstance(old, str):
+        quoted = isinstance(new, str) and new.startswith(("'", '"'))
+        new = ast.literal_eval(new) if quoted else str(new) if type(new) is int else new
+    elif isinstance(new, str):
+        new = ast.literal_eval(new.strip())
+    if isinstance(old, np.ndarray):
+        return np.array(new, old.dtype).reshape(old.shape)
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        numeric = all(type(item) in (int, float) for item in old)
+        if numeric and not all(type(item) in (int, float) for item in new):
+            raise TypeError
+        return list(new)
+    if type(old) is float and type(new) is int:
+        return float(new)
+    if old is not None and type(new) is not type(old):
+        raise TypeError
+    return new
+
+
+reset(flavour)
