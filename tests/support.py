@@ -124,3 +124,21 @@ def objects_by_name(db):
         ]
         for record in db
     }
+
+
+class Port:
+    """A top or a bottom of a Caffe layer."""
+
+    def __init__(self, data=None):
+        self.data = data
+
+    def reshape(self, *shape):
+        self.data = np.zeros(shape, np.float32)
+
+    @classmethod
+    def run(cls, layer, inputs, **parameters):
+        bottom, top = list(map(cls, inputs)), [cls() for _ in range(5)]
+        layer.param_str_ = json.dumps(parameters)
+        layer.setup(bottom, top)
+        layer.forward(bottom, top)
+        return [own.data for own in top]

@@ -3,6 +3,7 @@
 import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import font_manager
@@ -13,6 +14,7 @@ from roikit.detections import Detections
 Colour = tuple[int, int, int]
 
 SMALLEST_SIDE = 480  # smaller pictures are enlarged, so that labels have room to be read
+RED, GREEN, GREY = (255, 90, 90), (70, 230, 110), (170, 170, 170)
 _GOLDEN_RATIO = 0.618034
 
 
@@ -22,23 +24,36 @@ def colour_of(label: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
+class Marks(NamedTuple):
+    """N boxes to draw, the last on top. A box with no text gets a thin line."""
+
+    boxes: np.ndarray  # (N, 4)
+    colours: Sequence[Colour]
+    texts: Sequence[str]
+
+    @classmethod
+    def of_classes(cls, boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> "Marks":
+        return cls(boxes, [colour_of(k) for k in labels], [classes[k] for k in labels])
+
+    @classmethod
+    def plain(cls, boxes: np.ndarray, colour: Colour) -> "Marks":
+        return cls(boxes, [colour] * len(boxes), [""] * len(boxes))
+
+    def under(self, other: "Marks") -> "Marks":
+        boxes = np.concatenate([self.boxes, other.boxes])
+        return Marks(boxes, [*self.colours, *other.colours], [*self.texts, *other.texts])
+
+
 def draw_detections(pixels: np.ndarray, found: Detections, classes: Sequence[str]) -> np.ndarray:
     worst_first = found[::-1]
-    labels = worst_first.labels.tolist()
-    texts = [
-        f"{classes[k]} {score:.2f}" for k, score in zip(labels, worst_first.scores, strict=True)
-    ]
-    return draw_boxes(pixels, worst_first.boxes, [colour_of(label) for label in labels], texts)
+    marks = Marks.of_classes(worst_first.boxes, worst_first.labels, classes)
+    texts = [f"{name} {own:.2f}" for name, own in zip(marks.texts, worst_first.scores, strict=True)]
+    return draw_boxes(pixels, marks._replace(texts=texts))
 
 
-def draw_boxes(
-    pixels: np.ndarray,
-    boxes: np.ndarray,
-    colours: Sequence[Colour],
-    texts: Sequence[str],
-    smallest_side: int = SMALLEST_SIDE,
-) -> np.ndarray:
-    """A copy of (H, W, 3) `pixels` with (N, 4) `boxes`. A box with no text gets a thin line."""
+def draw_boxes(pixels: np.ndarray, marks: Marks, smallest_side: int = SMALLEST_SIDE) -> np.ndarray:
+    """A copy of (H, W, 3) `pixels` with the marks on it."""
+    boxes, colours, texts = marks
     picture = Image.fromarray(pixels)
     zoom = max(smallest_side / max(picture.size), 1)
     picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)))
@@ -48,7 +63,7 @@ def draw_boxes(
     for box, colour, text in zip(corners, colours, texts, strict=True):
         pen.rectangle(box, outline=colour, width=font_size // 6 if text else 1)
     for (left, top, _, _), colour, text in zip(corners, colours, texts, strict=True):
-        if text:
+        if text.strip():
             width, height = pen.textlength(text, _font(font_size)) + 6, font_size * 1.3
             left, top = max(min(left, picture.width - width), 0), max(top - height, 0)
             pen.rectangle((left, top, left + width, top + height), fill=colour)

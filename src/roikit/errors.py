@@ -1,7 +1,7 @@
 """What can go wrong, in a form that names the file and the cause."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Self
 
@@ -15,6 +15,9 @@ class Problem:
     kind: str
     file: str
     message: str
+    # Where to look, for the report's pictures: the image, and perhaps a box on it.
+    image: str | None = field(default=None, repr=False, compare=False)
+    box: Sequence[float] | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"

@@ -9,6 +9,7 @@ import numpy as np
 from roikit import boxes
 from roikit.roidb import RoiDB
 from roikit.settings.flat import apply, flatten, overlay
+from roikit.settings.model import ModelSettings
 from roikit.settings.presets import preset
 from roikit.settings.training import Budget, Settings
 
@@ -30,6 +31,17 @@ def resolve(db: RoiDB, given: Mapping[str, Any], default_preset: str = "fast") -
         fitted = rule(db, settings, chosen)
         settings = apply(settings, {k: v for k, v in fitted.items() if chosen.get(k) is None})
     return settings
+
+
+def describe(model: ModelSettings) -> str:
+    sizes, ratios = (
+        " ".join(f"{value:g}" for value in own)
+        for own in (model.rpn.anchor_sizes, model.rpn.anchor_ratios)
+    )
+    return (
+        f"image size {model.input.image_size} (at most {model.input.max_size}), "
+        f"stride {model.backbone.stride}, anchor sizes {sizes}, ratios {ratios}"
+    )
 
 
 def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:

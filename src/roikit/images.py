@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from roikit import limits
 from roikit.errors import DataError
@@ -65,6 +65,12 @@ def read_header(path: StrPath) -> Header:
         return _header(image)
 
 
+def has_16_bits(path: StrPath) -> bool:
+    with _opened(path) as image:
+        # Pillow opens 16-bit colour as plain RGB; only its decoder's arguments tell.
+        return image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in image.tile)
+
+
 def decode(path: StrPath, at_least: Size | None = None) -> np.ndarray:
     """(H, W, 3) uint8 RGB, upright. With `at_least`, a large JPEG may come out reduced."""
     with _opened(path) as image:
@@ -106,7 +112,7 @@ def resize(pixels: np.ndarray, size: Size, out: np.ndarray | None = None) -> np.
 
 
 @contextmanager
-def _opened(path: StrPath) -> Iterator[Image.Image]:
+def _opened(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     """Open an image, turning whatever its decoder raises into a `DataError`."""
     try:
         with Image.open(path, formats=_FORMATS) as image:

@@ -11,7 +11,6 @@ import roikit
 
 CASES = Path(__file__).parents[1] / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
-EXPECTED = {name: case for name, case in EXPECTED.items() if case["format"] != "yolo"}
 
 
 def named(outcome):

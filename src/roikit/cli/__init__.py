@@ -5,10 +5,18 @@ import sys
 from collections.abc import Sequence
 
 from roikit import __version__
-from roikit.cli import demo, evaluate, predict, process, train
+from roikit.cli import check, convert, demo, evaluate, predict, preview, process, train
 from roikit.errors import RoikitError, SettingsError
 
-COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "predict": predict}
+COMMANDS = {
+    "demo": demo,
+    "check": check,
+    "preview": preview,
+    "convert": convert,
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -20,7 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL_OR_RESULTS",
         help="a run folder, a model file, a COCO result file, or VOC result files' folder",
     )
-    parser.add_argument("data", metavar="DATA", help="a folder or an annotation file")
+    flags.add_data(parser)
     parser.add_argument("--split", help="by default test, else val, else what the run held back")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     flags.add_settings(parser, SourceSettings())
@@ -30,13 +30,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> None:
     from roikit.checks.scan import scan
     from roikit.console import say, warn_about
-    from roikit.formats import Dataset
+    from roikit.formats import open_dataset
     from roikit.formats.site import existing
     from roikit.metrics import evaluate
 
     scored = existing(parsed.model)
     source = flags.section_from(parsed, SourceSettings())
-    dataset = Dataset(parsed.data, source)
+    dataset = open_dataset(parsed.data, source)
     split = parsed.split or dataset.split_for("test", "val")
     if split and not parsed.split:
         say(f"Scoring the {split} split")
@@ -47,7 +47,7 @@ def run(parsed: argparse.Namespace) -> None:
     else:
         db = scan(dataset.load(split), source.skip_bad).db
         detector = load_detector(parsed)
-        db = db if split else _held_back(db, detector)
+        db = db if split or dataset.names_its_split else _held_back(db, detector)
         evaluation = evaluate(detector, db)
     warn_about(db.warnings)
     print(json.dumps(evaluation.to_dict(), indent=2) if parsed.json else evaluation)

@@ -5,8 +5,25 @@ from collections.abc import Iterator
 from dataclasses import Field, fields, is_dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from roikit.settings.flat import flatten
+from roikit.settings.flat import flatten, gather
 from roikit.settings.options import Section, updated
+from roikit.settings.training import Settings
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, an annotation file or a classic name"
+    )
+
+
+def add_recipe(parser: argparse.ArgumentParser) -> None:
+    """All the settings of a run, by flag and by file."""
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
+    add_settings(parser, Settings())
+
+
+def recipe_from(parsed: argparse.Namespace) -> dict[str, Any]:
+    return gather(parsed.config, typed_values(parsed, Settings()))
 
 
 def add_settings(parser: argparse.ArgumentParser, settings: Any) -> None:

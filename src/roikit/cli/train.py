@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from roikit.cli import flags
 from roikit.errors import DataError
 from roikit.settings.data import SourceSettings
-from roikit.settings.flat import apply, gather
+from roikit.settings.flat import apply
 from roikit.settings.training import Settings
 
 if TYPE_CHECKING:
@@ -20,17 +20,18 @@ if TYPE_CHECKING:
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA... [--split S] [--out RUN] [--minutes M] [options]"
-    parser.add_argument("data", nargs="+", metavar="DATA", help="folders or annotation files")
+    parser.add_argument(
+        "data", nargs="+", metavar="DATA", help="folders, annotation files or classic names"
+    )
     parser.add_argument("--split", help="the split to train on; by default train, or every image")
     parser.add_argument("--val", metavar="DATA", help="another dataset to validate on")
     parser.add_argument("--val-split", metavar="SPLIT", help="the split to validate on")
     parser.add_argument("--out", metavar="RUN", help="the run's folder; by default runs/NAME")
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
-    flags.add_settings(parser, Settings())
+    flags.add_recipe(parser)
 
 
 def run(parsed: argparse.Namespace) -> None:
-    given = gather(parsed.config, flags.typed_values(parsed, Settings()))
+    given = flags.recipe_from(parsed)
     db, val = _load(parsed, apply(Settings(), given).source)
 
     from roikit.training import run as training
@@ -43,12 +44,12 @@ def run(parsed: argparse.Namespace) -> None:
 
 
 def _load(parsed: argparse.Namespace, source: SourceSettings) -> tuple["RoiDB", "RoiDB | None"]:
-    from roikit.formats import Dataset
+    from roikit.formats import open_dataset
 
-    datasets = [Dataset(data, source) for data in parsed.data]
+    datasets = [open_dataset(data, source) for data in parsed.data]
     db = _joined([own.load(parsed.split or _training_split(own)) for own in datasets])
     if parsed.val:
-        other = Dataset(parsed.val, source)
+        other = open_dataset(parsed.val, source)
         return db, other.load(parsed.val_split or _split_to_validate_on(other))
     if parsed.val_split:
         having = [own for own in datasets if own.split_for(parsed.val_split)] or datasets

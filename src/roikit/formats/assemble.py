@@ -54,7 +54,10 @@ def assemble(contents: Contents, classes: ClassList, with_images: bool) -> Readi
 def _each_image_once(entries: Sequence[Entry]) -> list[Entry]:
     """Splits may overlap. Two different accounts of one image, though, cannot both be right."""
     first_of: dict[object, Entry] = {}
+    spoken_of = {entry.image for entry in entries if not entry.implied}
     for entry in entries:
+        if entry.implied and entry.image in spoken_of:
+            continue
         first = first_of.setdefault(entry.image or id(entry), entry)
         if first is not entry and _account(first) != _account(entry):
             other = "another of its entries" if entry.source == first.source else entry.source

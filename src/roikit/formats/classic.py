@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from roikit import names
 from roikit.files import StrPath
-from roikit.roidb import RoiDB
 
 PASCAL_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -37,13 +34,6 @@ class ClassicName:
     def coco_images(self, data_dir: StrPath) -> Path:
         image_set = _COCO_IMAGE_SETS.get(self.split, self.split)
         return Path(data_dir, "coco", "images", f"{image_set}{self.year}")
-
-    def as_named(self, db: RoiDB) -> RoiDB:
-        """`db` with the classes and the difficult objects that this name stands for."""
-        if self.keeps_difficult:
-            nothing = np.zeros_like(db.objects.difficult)
-            db = replace(db, objects=db.objects._replace(difficult=nothing))
-        return db.with_classes(voc_classes(db.classes)) if self.family == "voc" else db
 
 
 def parse(text: str) -> list[ClassicName]:

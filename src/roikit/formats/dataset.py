@@ -3,44 +3,35 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from roikit import images
+from roikit.cache import Cached
 from roikit.errors import DataError, Problem
 from roikit.files import StrPath
-from roikit.formats import coco, splits, voc
+from roikit.formats import coco, splits, voc, yolo
 from roikit.formats.assemble import Reading, assemble
 from roikit.formats.classes import ClassList
 from roikit.formats.entries import Contents, Layout, Part
+from roikit.formats.memory import Memory, packed, unpacked
 from roikit.formats.roles import role
 from roikit.formats.site import Site
 from roikit.formats.tree import Tree
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
-from roikit.settings.options import make
 
-_FINDERS = {"voc": voc.find, "coco": coco.find}
-
-
-def load(data: StrPath, split: str | None = None, **settings: Any) -> RoiDB:
-    """The labelled images of a folder or an annotation file; all of them if no split is named.
-
-    `settings` are those of `SourceSettings`, such as `format`, `rename` and `skip_bad`.
-    Raises `DataError` with every file that cannot be used.
-    """
-    return Dataset(data, make(SourceSettings, settings)).load(split)
+_FINDERS = {"voc": voc.find, "coco": coco.find, "yolo": yolo.find}
 
 
 class Dataset:
+    names_its_split = False
+
     def __init__(self, data: StrPath, settings: SourceSettings) -> None:
         self.data = data
         self._settings = settings
-        self._site = Site(data, settings, Tree())
 
     @cached_property
     def splits(self) -> list[str]:
-        of_parts = [part.split for part in self._layout.parts if part.split]
-        return list(dict.fromkeys([*self._layout.lists, *of_parts]))
+        return self._memory.recall("splits", lambda: Cached(self._layout.splits, {})).facts
 
     def split_for(self, *roles: str) -> str | None:
         """The first of "train", "val", "test" or "trainval" that the dataset has."""
@@ -57,8 +48,20 @@ class Dataset:
 
     def read(self, split: str | None, with_images: bool = True) -> Reading:
         """Like `load`, but the images with errors are set aside instead of raised."""
-        chosen = self._of_parts(self._layout.parts) if split is None else self._of_split(split)
-        return assemble(chosen, self._classes, with_images)
+
+        def afresh() -> Cached:
+            chosen = self._of_parts(self._layout.parts) if split is None else self._of_split(split)
+            return packed(assemble(chosen, self._classes, with_images))
+
+        return unpacked(self._memory.recall((split, with_images), afresh))
+
+    @cached_property
+    def _site(self) -> Site:
+        return Site(self.data, self._settings, Tree())
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._site, replace(self._settings, skip_bad=False))
 
     @cached_property
     def _layout(self) -> Layout:
@@ -66,7 +69,7 @@ class Dataset:
         layouts = {name: _FINDERS[name](self._site) for name in wanted}
         found = {name: layout for name, layout in layouts.items() if layout.parts}
         if not found:
-            kinds = " or ".join(name.upper() for name in wanted)
+            kinds = wanted[0].upper() if len(wanted) == 1 else "VOC, COCO or YOLO"
             raise DataError.of("no-labels", self.data, f"found no {kinds} labels there")
         if len(found) > 1:
             readings = [f"{name.upper()} ({own.parts[0].origin})" for name, own in found.items()]

@@ -32,14 +32,16 @@ class Entry:
     id: int | str
     units: Units
     image: Path | None = None
+    implied: bool = False  # no file speaks of this image, and the format takes it as background
     size: Size | None = None  # as declared
     labels: list[Label] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)
 
-    def problem(self, kind: str, message: str) -> Problem:
+    def problem(self, kind: str, message: str, box: Corners | None = None) -> Problem:
         """A fault in these labels. Where one file describes many images, it says which."""
         where = f"{self.name}: " if self.source.suffix.lower() == ".json" else ""
-        return Problem(kind, str(self.source), where + message)
+        image = str(self.image) if self.image else None
+        return Problem(kind, str(self.source), where + message, image, box)
 
     def refuse(self, kind: str, message: str) -> None:
         self.errors.append(self.problem(kind, message))
@@ -75,6 +77,12 @@ class Layout:
 
     parts: list[Part]
     lists: dict[str, list[Path]] = field(default_factory=dict)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self.lists, *(part.split for part in self.parts if part.split)])
+        )
 
 
 def number(value: object, what: str) -> float:

@@ -11,6 +11,7 @@ from roikit.images import Header, Size
 
 # Rounding in label files puts edges this far outside the image, in pixels. It is no fault.
 ROUNDING = 0.02
+FRACTION_ROUNDING = 1e-4  # the same for fractions, as a share of the image
 
 
 def against_image(entry: Entry, warnings: list[Problem]) -> tuple[Size, list[Label]]:
@@ -105,12 +106,13 @@ def _clipped(
         message = f"{_show(label)} has no area inside the image, so it is dropped"
         warnings.append(entry.problem("empty-box", message))
         return None
-    if math.dist(inside, box) > ROUNDING:
+    slack = FRACTION_ROUNDING * max(frame) if entry.units == "fractions" else 0
+    if math.dist(inside, box) > max(ROUNDING, slack):
         message = f"{_show(label)} passes the edge of the {_show_size(frame)} image; it is clipped"
-        warnings.append(entry.problem("clipped-box", message))
+        warnings.append(entry.problem("clipped-box", message, inside))
     if thinnest <= 1:
         message = f"{_show(label)} is no more than one pixel across; was it a stray click?"
-        warnings.append(entry.problem("one-pixel-box", message))
+        warnings.append(entry.problem("one-pixel-box", message, inside))
     return inside
 
 

@@ -24,6 +24,7 @@ class Site:
         # Images lie beside a folder such as annotations/, not in it.
         self.home = base.parent if base.name.lower() in LABEL_FOLDERS else base
         self.images = existing(settings.images, base) if settings.images else None
+        self.names = existing(settings.names, base) if settings.names else None
         self.finder = ImageFinder(tree, self.images or self.home)
 
     @cached_property

@@ -40,7 +40,9 @@ class Network(nn.Module):
         anchors = self.rpn.anchors(features)
         proposals = self.rpn.propose(features, anchors, sizes)
         lessons = [self.head.lesson(*pair) for pair in zip(proposals, truths, strict=True)]
-        return self.rpn.losses(features, anchors, truths) | self.head.losses(features, lessons)
+        return self.rpn.losses(features, anchors, sizes, truths) | self.head.losses(
+            features, lessons
+        )
 
     def detect(self, images: Tensor, sizes: Sizes) -> list[Found]:
         """What is in each of (B, H, W, 3) uint8 `images`, in their pixels."""

@@ -86,13 +86,17 @@ class Rpn(nn.Module):
         return found[distinct], logits[distinct]
 
     def losses(
-        self, features: Features, anchors: list[Tensor], truths: Sequence[Truth]
+        self,
+        features: Features,
+        anchors: list[Tensor],
+        sizes: Sequence[Sequence[int]],
+        truths: Sequence[Truth],
     ) -> dict[str, Tensor]:
         """Means over the images of each one's own normalised loss."""
         every_anchor = torch.cat(anchors)
         samples = [
-            sample_anchors(every_anchor, truth.boxes, truth.ignored, self.settings, truth.rng)
-            for truth in truths
+            sample_anchors(every_anchor, truth.boxes, truth.ignored, self.settings, truth.rng, size)
+            for truth, size in zip(truths, sizes, strict=True)
         ]
         counts = [len(sample.indices) for sample in samples]
         image = torch.cat([torch.full_like(s.indices, i) for i, s in enumerate(samples)])

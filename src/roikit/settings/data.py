@@ -13,6 +13,7 @@ class SourceSettings:
     format: Format | None = option(None, "the label format, if the folder holds several")
     images: str | None = option(None, "the folder of images, if the layout is unusual")
     labels: str | None = option(None, "the folder or file of labels, if the layout is unusual")
+    names: str | None = option(None, "the file of YOLO class names, if there are several or none")
     data_dir: str = option("data", "where classic names such as voc_2007_test are looked up")
     rename: tuple[str, ...] = option((), "OLD=NEW; classes given the same name are merged")
     drop: tuple[str, ...] = option((), "classes whose objects are removed")

@@ -39,6 +39,18 @@ class BackboneSettings:
     frozen_stride: Count = option(4, "stages up to this stride do not train; 0 trains them all")
     channels: PositiveCount = option(256, "channels of the neck's feature maps")
 
+    @property
+    def stage_strides(self) -> list[int]:
+        """Of the trunk's stages that are used."""
+        return [stride for stride in (4, 8, 16, 32) if self.stride <= stride <= self.trunk_stride]
+
+    @property
+    def level_strides(self) -> list[int]:
+        """Of the feature maps that the RPN and the head read."""
+        if self.neck == "pyramid":
+            return [*self.stage_strides, 2 * self.trunk_stride]
+        return [self.stride]
+
 
 @dataclass(frozen=True)
 class RpnSettings:
@@ -57,6 +69,7 @@ class RpnSettings:
     anchor_foreground_share: Share = 0.5
     anchor_foreground_iou: PositiveShare = option(0.7, "anchors at least this close are objects")
     anchor_background_iou: Share = option(0.3, "anchors less close than this are background")
+    anchors_inside_only: bool = False  # those that cross the image's edge teach nothing
     rpn_nms_iou: Share = 0.7
     min_proposal_size: NonNegative = 1e-3
     train_candidates: PositiveCount = 2000  # for each level, before NMS

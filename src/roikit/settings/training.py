@@ -26,6 +26,8 @@ class Budget:
 class RunSettings:
     preset: str | None = option(None, "the network and recipe; fast on a CPU, r50-fpn on a GPU")
     weights: str = option("imagenet", "what to start from: imagenet, none, or a file")
+    scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
+    proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
     seed: Count = option(0, "decides every random choice")
     hold_back: Share = option(0.1, "share of images kept for validation, if there is no split")
     validations: PositiveCount = option(5, "how many times the run is validated")

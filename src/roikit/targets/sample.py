@@ -1,6 +1,7 @@
 """Drawing a balanced sample of candidates. Randomness is always an argument."""
 
 import enum
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,9 +64,16 @@ def sample(
 
 
 def sample_anchors(
-    anchors: Array, objects: Array, ignored: Array, settings: RpnSettings, rng: Chooser
+    anchors: Array, objects: Array, ignored: Array, settings: RpnSettings, rng: Chooser, size: Any
 ) -> Sample:
-    """From (N, 4) anchors, given an image's (G, 4) objects and (M, 4) ignored ones."""
+    """From (N, 4) anchors, given an image's (G, 4) objects, (M, 4) ignored ones and (h, w) size."""
+    if settings.anchors_inside_only:
+        inside = (boxes.clip(anchors, size[1], size[0]) == anchors).all(axis=1)
+        rows = namespace(anchors).where(inside)[0]
+        if len(rows):
+            anywhere = replace(settings, anchors_inside_only=False)
+            chosen = sample_anchors(anchors[rows], objects, ignored, anywhere, rng, size)
+            return chosen._replace(indices=rows[chosen.indices])
     iou = boxes.iou(objects, anchors)
     matched = match(iou)
     background = settings.anchor_background_iou

@@ -1,0 +1,32 @@
+"""List every problem of a dataset, with statistics and advice."""
+
+import argparse
+import json
+
+from roikit.cli import flags
+from roikit.settings.flat import apply
+from roikit.settings.training import Settings
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATA [--split S] [--report FILE.html] [--json] [training options]"
+    flags.add_data(parser)
+    parser.add_argument("--split", help="by default every image")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML page with pictures")
+    parser.add_argument("--json", action="store_true", help="print every finding as JSON")
+    flags.add_recipe(parser)
+
+
+def run(parsed: argparse.Namespace) -> int:
+    from roikit.checks.inspection import inspect
+    from roikit.formats import open_dataset
+
+    given = flags.recipe_from(parsed)
+    dataset = open_dataset(parsed.data, apply(Settings(), given).source)
+    inspection = inspect(dataset, parsed.split, given)
+    if parsed.report:
+        from roikit.checks.report import write_report
+
+        write_report(parsed.report, inspection)
+    print(json.dumps(inspection.to_dict(), indent=2) if parsed.json else inspection)
+    return int(bool(inspection.errors))
