@@ -46,7 +46,7 @@ def test_numpy_and_torch_draw_the_same_samples(seed, object_count, ignored_count
         matched = match(boxes.iou(own, anchors))
         drawn = (
             *matched,
-            *sample_anchors(anchors, own, spared, RpnSettings(), rng),
+            *sample_anchors(anchors, own, spared, RpnSettings(), rng, None),
             *sample_rois(anchors, matched, spared, RoiSettings(), rng),
         )
         results.append([column.tolist() for column in drawn])
@@ -65,7 +65,7 @@ def test_what_lies_on_an_ignored_object_is_never_background():
     candidates = np.array([[0, 0, 100, 100], [10, 10, 30, 30], [300, 0, 400, 100]], float)
     crowd, rng = candidates[:1], np.random.default_rng(0)
     matched = match(boxes.iou(NONE, candidates))
-    assert sample_anchors(candidates, NONE, crowd, RpnSettings(), rng).indices.tolist() == [2]
+    assert sample_anchors(candidates, NONE, crowd, RpnSettings(), rng, None).indices.tolist() == [2]
     assert sample_rois(candidates, matched, crowd, RoiSettings(), rng).indices.tolist() == [2]
 
 

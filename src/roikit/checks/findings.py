@@ -66,7 +66,7 @@ def class_typos(db: RoiDB) -> Iterator[Problem]:
                 pair = f"{db.classes[label]}={db.classes[meant]}"
                 message = (
                     f"the class {db.classes[label]!r} ({counts[label]} objects) looks like a slip "
-                    f"for {db.classes[meant]!r} ({counts[meant]}); merge them with --rename {pair!r}"
+                    f"for {db.classes[meant]!r} ({counts[meant]}); to merge: --rename {pair!r}"
                 )
                 yield _at_first_object(db, label, "class-typo", message)
                 break
@@ -101,7 +101,7 @@ def many_unlabelled(db: RoiDB, data: str) -> Iterator[Problem]:
 
 
 def _coinciding(corners: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Pairs of rows. Only blocks of boxes with near left edges are compared, so crowds are quick."""
+    """Pairs of rows. Only boxes with near left edges are compared, which keeps crowds quick."""
     order = np.argsort(corners[:, 0], kind="stable")
     for start in range(0, len(order), _BLOCK):
         rows = order[max(start - _BLOCK, 0) : start + _BLOCK]

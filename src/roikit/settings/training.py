@@ -8,6 +8,7 @@ from roikit.settings.data import BatchSettings, SourceSettings
 from roikit.settings.model import ModelSettings
 from roikit.settings.options import Count, NonNegative, Positive, PositiveCount, Share, option
 
+Scheme = Literal["end-to-end", "rpn", "fast-rcnn", "alternating"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
