@@ -42,7 +42,7 @@ def read_stamp(path: StrPath, kind: str, newest_version: int) -> dict[str, Any]:
         raise DataError.of("bad-file", path, f"this is a {found} file, not a {kind} file")
     if version > newest_version:
         message = f"{kind} format {version} is newer than this roikit reads; upgrade roikit"
-        raise DataError.of("bad-file", path, message)
+        raise DataError.of("newer-file", path, message)
     return facts
 
 

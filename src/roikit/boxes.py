@@ -64,6 +64,13 @@ def decode(boxes: Array, deltas: Array, max_log_growth: float = MAX_LOG_GROWTH) 
     return xp.concatenate([centre - half, centre + half], axis=-1)
 
 
+def extend(boxes: Array, pixels: float) -> Array:
+    """(..., 4) boxes with `pixels` added to x2 and y2."""
+    if pixels == 0:
+        return boxes
+    return namespace(boxes).concatenate([boxes[..., :2], boxes[..., 2:] + pixels], axis=-1)
+
+
 def clip(boxes: Array, width: float, height: float) -> Array:
     """(..., 4) boxes cut to an image."""
     xp = namespace(boxes)

@@ -14,6 +14,8 @@ from roikit.errors import DataError
 
 StrPath = str | os.PathLike[str]
 
+SCRATCH_PREFIX = ".partial-"
+
 
 def read_bytes(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
     try:
@@ -58,7 +60,7 @@ def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a scratch file that replaces `path` only once it is whole and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:8]}{target.suffix}")
+    scratch = target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
     try:
         scratch.touch()
         usual_mode = scratch.stat().st_mode  # safetensors makes its files private

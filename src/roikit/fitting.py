@@ -23,11 +23,14 @@ _CELLS_ACROSS_SMALL_OBJECT = 2.5
 _PYRAMID_TOP_STRIDE = 64
 
 
-def resolve(db: RoiDB, given: Mapping[str, Any], default_preset: str = "fast") -> Settings:
+def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
     """The preset, then the `given` values, then a fitted value for whatever both leave open."""
-    chosen = overlay(preset(given.get("preset") or default_preset), given)
+    recipe = preset(given.get("preset") or "fast")
+    if given.get("weights") == "none":  # random weights are not worth freezing
+        recipe |= {"frozen_stride": 0, "frozen_convs": 0}
+    chosen = overlay(recipe, {name: own for name, own in given.items() if own is not None})
     settings = apply(Settings(), chosen)
-    for rule in (_budget, _from_scratch, _image_size, _scales, _stride, _anchors, _limits):
+    for rule in (_budget, _image_size, _scales, _stride, _anchors, _limits):
         fitted = rule(db, settings, chosen)
         settings = apply(settings, {k: v for k, v in fitted.items() if chosen.get(k) is None})
     return settings
@@ -69,16 +72,13 @@ def _budget(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[st
     return {"steps": min(steps, 3000) if settings.run.preset == "fast" else steps}
 
 
-def _from_scratch(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Random weights are not worth freezing."""
-    return {"frozen_stride": 0} if settings.run.weights == "none" else {}
-
-
 def _image_size(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The smallest size at which small objects can still be made out."""
     if "scales" in chosen:
         return {"image_size": round(float(np.median(settings.batches.scales)))}
     neck = settings.model.backbone.neck
+    if neck == "none":
+        return {}
     least, most = _IMAGE_SIZES[neck]
     small_share, _ = _size_range(_trained_sides(db, short_side=1))
     wanted = _SMALL_OBJECT_PIXELS[neck] / small_share
@@ -86,7 +86,10 @@ def _image_size(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dic
 
 
 def _scales(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    scales = sorted({_rounded(settings.model.input.image_size * k, 16) for k in SCALE_JITTER})
+    size = settings.model.input.image_size
+    if settings.model.backbone.neck == "none":
+        return {"scales": [size]}
+    scales = sorted({_rounded(size * k, 16) for k in SCALE_JITTER})
     elongation = np.percentile(db.sizes.max(axis=1) / db.sizes.min(axis=1), 90)
     largest = max(settings.batches.scales if "scales" in chosen else scales)
     return {"scales": scales, "max_size": _rounded(largest * min(elongation, 4), 16)}

@@ -56,7 +56,7 @@ def test_numpy_and_torch_draw_the_same_samples(seed, object_count, ignored_count
 def test_an_object_claims_its_best_anchor_but_not_anchors_that_miss_it():
     anchors = np.array([[0, 0, 100, 100], [0, 0, 30, 30], [200, 0, 300, 100]], float)
     objects = np.array([[0, 0, 10, 10], [900, 900, 910, 910]], float)
-    chosen = sample_anchors(anchors, objects, NONE, RpnSettings(), np.random.default_rng(0))
+    chosen = sample_anchors(anchors, objects, NONE, RpnSettings(), np.random.default_rng(0), None)
     assert (chosen.foreground.tolist(), chosen.objects.tolist()) == ([1], [0])
     assert sorted(chosen.indices[1:]) == [0, 2]
 

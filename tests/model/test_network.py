@@ -3,11 +3,11 @@ import pytest
 import timm
 import torch
 
-from roikit.model.backbone import Backbone
 from roikit.model.compute import Compute, cpu_has_bfloat16
 from roikit.model.features import Features
 from roikit.model.network import Network
 from roikit.model.rpn import Rpn
+from roikit.model.trunks import build_trunk
 from roikit.model.truth import Truth
 from roikit.settings.flat import apply
 from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
@@ -45,7 +45,7 @@ def test_folding_batch_norm_keeps_the_trunk_s_function_and_early_stages_are_froz
         if "bn" in name and tensor.is_floating_point():
             tensor.uniform_(0.5, 1)
     settings = BackboneSettings(stride=8, trunk_stride=16)
-    trunk = Backbone(settings, classifier.state_dict()).trunk
+    trunk = build_trunk(settings, classifier.state_dict()).body
     images = torch.randn(1, 3, 64, 64)
     torch.testing.assert_close(trunk(images), classifier.eval()(images), atol=1e-4, rtol=1e-4)
     training = {name.split(".")[0] for name, own in trunk.named_parameters() if own.requires_grad}

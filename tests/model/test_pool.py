@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from roikit.model import pool
+from roikit.model import pool, row_sums
 from roikit.model.features import Features
 from roikit.settings.model import HeadSettings
 
@@ -32,7 +32,7 @@ def test_row_sums_equal_torchvision_in_value_and_gradient(aligned, size, samples
     upstream = torch.randn(len(rois), size, size, 6)
 
     results = []
-    for align in (pool.align_by_row_sums, pool.align_by_kernel):
+    for align in (row_sums.align, pool.by_kernel):
         pooled = align(Features(maps, strides, (112, 160)), rois, image, level, settings)
         results.append((pooled, *torch.autograd.grad(pooled, maps, upstream)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

@@ -10,11 +10,11 @@ import torch
 
 import roikit
 from roikit.model import pretrained
-from roikit.settings.training import Budget, RunSettings, Settings
+from roikit.settings.training import RunSettings, Settings
 from roikit.shapes import write_shapes
-from roikit.training import pace
+from roikit.training import loop, pace
 from roikit.training.data import prepare
-from roikit.training.loop import Loop
+from roikit.training.validation import Validation
 
 from support import CAT, DOG, TINY, TINY_FLAGS, write_text, write_voc
 
@@ -48,24 +48,24 @@ def test_a_run_s_settings_repeat_it_exactly(tiny_run, shapes, tmp_path):
 def test_the_best_weights_are_kept_not_the_last(shapes, tmp_path, monkeypatch):
     scores, snapshots = iter([0.2, 0.7, 0.4]), []
 
-    def validate(loop):
-        snapshots.append(loop.model.network.head.scores.bias.detach().clone())
-        return {"ap": next(scores)}
+    def validate(detector, *_):
+        snapshots.append(detector._network.head.scores.bias.detach().clone())
+        return Validation({"ap": next(scores)})
 
-    monkeypatch.setattr(Loop, "_validate", validate)
+    monkeypatch.setattr(loop, "validate", validate)
     roikit.train(
         roikit.load(shapes, "train"), out=tmp_path, **TINY | {"epochs": 1, "validations": 3}
     )
     stored = safetensors.torch.load_file(tmp_path / "model.safetensors")["head.scores.bias"]
     assert [torch.equal(stored, own) for own in snapshots] == [False, True, False]
-    assert records(tmp_path)[-1]["step"] == 9
+    assert records(tmp_path)[-1]["step"] == 5
 
 
 def test_minutes_cover_the_setup_and_the_last_validation(monkeypatch):
     now = 20.0
     monkeypatch.setattr(pace.time, "monotonic", lambda: now)
-    own = pace.Pace(Settings(budget=Budget(minutes=1)), images=100, val_images=10, started=0)
-    own.validation_seconds = 5
+    own = pace.ClockPace(pace.Clock(started=0), deadline=60, done=0, progress=0, val_batches=5)
+    own.validated_in(5)
     steps = 0
     while own.progress(steps) < 1:
         steps, now = steps + 1, now + 0.5

@@ -20,9 +20,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     import roikit
-    from roikit import drawing, images
+    from roikit import images
     from roikit.console import say
     from roikit.shapes import write_shapes
+    from roikit.training.validation import sample_sheet
 
     out = Path(parsed.out)
     if (out / _MARKER).exists():
@@ -39,9 +40,5 @@ def run(parsed: argparse.Namespace) -> None:
     )
     print(roikit.evaluate(detector, test))
 
-    scenes = [record.image() for record in test[:6]]
-    drawn = [
-        drawing.draw_detections(own, detector.predict(own), detector.classes) for own in scenes
-    ]
-    images.save(out / "detections.jpg", drawing.contact_sheet(drawn, columns=3))
+    images.save(out / "detections.jpg", sample_sheet(detector, test[:6], columns=3))
     say(f"Look at {out / 'detections.jpg'} and {out / 'curves.png'}")

@@ -34,13 +34,12 @@ def run(parsed: argparse.Namespace) -> None:
     given = flags.recipe_from(parsed)
     db, val = _load(parsed, apply(Settings(), given).source)
 
-    from roikit.training import run as training
-    from roikit.training.folder import RunFolder
+    from roikit.training.run import Request, carry_out
 
     name = Path(os.path.abspath(parsed.data[0])).stem
-    folder = RunFolder(parsed.out) if parsed.out else RunFolder.unused(name)
-    training.run(db, val, folder, given, parsed.started)
-    print(folder.model)
+    finished = carry_out(Request(db, val, given, parsed.out, name), parsed.started)
+    if finished.team.leads:
+        print(finished.folder.model)
 
 
 def _load(parsed: argparse.Namespace, source: SourceSettings) -> tuple["RoiDB", "RoiDB | None"]:

@@ -1,8 +1,11 @@
 """The trained detector, as users hold it."""
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import overload
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple, overload
 
 import numpy as np
 import torch
@@ -10,17 +13,26 @@ from PIL import Image
 
 from roikit import boxes, images
 from roikit.detections import Detections
+from roikit.errors import SettingsError
 from roikit.files import StrPath
 from roikit.images import Size
-from roikit.inference import torchvision_import
+from roikit.inference import caffe_import, tiles, torchvision_import
 from roikit.inference.model_file import Model
 from roikit.model.compute import Compute
+from roikit.model.network import Network
+from roikit.model.pretrained import refuse_tensorflow
+from roikit.model.rpn import Sizes
 from roikit.provenance import Provenance
+from roikit.roidb import RoiDB
 from roikit.settings.options import make
 from roikit.settings.training import ComputeSettings, Precision
 from roikit.threads import prefetch
 
 Picture = StrPath | np.ndarray | Image.Image
+
+SMALLEST_TILE = 64
+# The pixels in one batch. A CPU is fastest while the maps stay in its caches.
+_BATCH_PIXELS = {"cpu": 300_000, "cuda": 8_000_000}
 
 
 class Detector:
@@ -32,9 +44,22 @@ class Detector:
         self._network = compute.place(model.network)
 
     @classmethod
-    def load(cls, path: StrPath, device: str = "auto", precision: Precision = "auto") -> "Detector":
-        """From a run folder or a model file."""
+    def load(
+        cls,
+        path: StrPath,
+        device: str = "auto",
+        precision: Precision = "auto",
+        classes: Sequence[str] | None = None,
+    ) -> "Detector":
+        """From a run folder, a model file, or py-faster-rcnn's `.caffemodel` with its `classes`."""
         compute = _compute(device, precision)
+        refuse_tensorflow(path)
+        if os.fspath(path).endswith(".caffemodel"):
+            return cls(
+                caffe_import.convert(caffe_import.read_weights(path), classes, path), compute
+            )
+        if classes:
+            raise SettingsError("classes are given only for a .caffemodel; others hold their own")
         return cls(Model.load(path), compute)
 
     @classmethod
@@ -72,43 +97,105 @@ class Detector:
         self._model.save(path)
 
     @overload
-    def predict(self, source: Picture, min_score: float | None = None) -> Detections: ...
+    def predict(
+        self, source: Picture, min_score: float | None = None, tile: int | None = None
+    ) -> Detections: ...
     @overload
     def predict(
-        self, source: list[Picture] | tuple[Picture, ...], min_score: float | None = None
+        self,
+        source: list[Picture] | tuple[Picture, ...],
+        min_score: float | None = None,
+        tile: int | None = None,
     ) -> list[Detections]: ...
     def predict(
-        self, source: Picture | Sequence[Picture], min_score: float | None = None
+        self,
+        source: Picture | Sequence[Picture],
+        min_score: float | None = None,
+        tile: int | None = None,
     ) -> Detections | list[Detections]:
-        """Detect in a path, an (H, W, 3) uint8 RGB array or a PIL image, or a list of them."""
+        """Detect in a path, an (H, W, 3) uint8 RGB array or a PIL image, or a list of them.
+
+        With `tile`, each square of that many pixels is looked at as if it were a whole image.
+        """
+        if not isinstance(source, list | tuple):
+            return self.predict([source], min_score, tile)[0]  # type: ignore[list-item]
+        if tile is not None and tile < SMALLEST_TILE:
+            raise SettingsError(f"a tile must be at least {SMALLEST_TILE} pixels across")
         threshold = self.min_score if min_score is None else min_score
-        if isinstance(source, list | tuple):
-            return list(self._stream(source, threshold))
-        return self._detect(*self._prepare(source), threshold)
+        found = [self._tiled(_pixels(own), tile) for own in source] if tile else self._each(source)
+        return [own[own.scores >= threshold] for own in found]
 
-    def _stream(self, pictures: Iterable[Picture], min_score: float) -> Iterator[Detections]:
-        for resized, size in prefetch(self._prepare, pictures, workers=1):
-            yield self._detect(resized, size, min_score)
+    def _over(self, db: RoiDB) -> Iterator[Detections]:
+        """On its stored proposals, if it has any. One at a time, so sharding changes nothing."""
+        for row, shown in enumerate(prefetch(self._show, db.paths, workers=1)):
+            yield from self._detect([shown], db.proposals[row].boxes if db.proposals else None)
 
-    def _prepare(self, picture: object) -> tuple[np.ndarray, Size]:
-        """The pixels as the network takes them, and the picture's own size."""
-        pixels = _pixels(picture)
-        size = (pixels.shape[1], pixels.shape[0])
-        wanted = self._network.settings.input
-        resized = images.resize(
-            pixels, images.fitted_size(size, wanted.image_size, wanted.max_size)
+    def _propose(self, paths: Sequence[str], most: int) -> Iterator[np.ndarray]:
+        """Each image's (R, 4) best proposals."""
+        own = self._network.rpn.settings
+        limits = replace(
+            own, test_candidates=max(own.test_candidates, 6 * most), test_proposals=most
         )
-        return resized, size
+        for shown in prefetch(self._show, paths, workers=1):
+            with self._running("rpn") as network:
+                features = network.features(*self._upload([shown]))
+                anchors, sizes = network.rpn.anchors(features), [shown.pixels.shape[:2]]
+                (found,) = network.rpn.propose(features, anchors, sizes, limits)
+            yield shown.in_own_pixels(found.boxes.cpu().numpy())
 
-    @torch.no_grad()
-    def _detect(self, resized: np.ndarray, size: Size, min_score: float) -> Detections:
-        height, width = resized.shape[:2]
-        batch = torch.from_numpy(resized)[None].to(self._compute.device)
-        with self._compute.autocast():
-            (found,) = self._network.eval().detect(batch, [(height, width)])
-        corners, scores, labels = (column.cpu().numpy() for column in found)
-        scale = np.array([size[0] / width, size[1] / height] * 2, np.float32)
-        return Detections(boxes.clip(corners * scale, *size), scores, labels)[scores >= min_score]
+    def _each(self, pictures: Sequence[object]) -> Iterator[Detections]:
+        """Only images of one size share a batch, since padding would change the results."""
+        shown = prefetch(self._show, pictures, workers=min(len(pictures) - 1, 1) if pictures else 0)
+        for (height, width, _), alike in itertools.groupby(shown, lambda own: own.pixels.shape):
+            count = max(_BATCH_PIXELS.get(self._compute.device.type, 0) // (height * width), 1)
+            while batch := list(itertools.islice(alike, count)):
+                yield from self._detect(batch)
+
+    def _tiled(self, pixels: np.ndarray, tile: int) -> Detections:
+        regions = tiles.windows((pixels.shape[1], len(pixels)), tile)
+        found = self._each([pixels[top:bottom, left:right] for left, top, right, bottom in regions])
+        return tiles.merge(list(found), regions, tile, self._network.settings.head.nms_iou)
+
+    def _show(self, picture: object) -> "_Shown":
+        pixels, wanted = _pixels(picture), self._network.settings.input
+        size = (pixels.shape[1], pixels.shape[0])
+        fitted = images.fitted_size(size, wanted.image_size, wanted.max_size)
+        return _Shown(images.resize(pixels, fitted), size)
+
+    def _detect(self, batch: list["_Shown"], rois: np.ndarray | None = None) -> list[Detections]:
+        """`rois` are the (R, 4) stored proposals of a batch of one."""
+        device = self._compute.device
+        proposals = None if rois is None else [torch.tensor(rois / batch[0].scale, device=device)]
+        with self._running("head", *(["rpn"] if rois is None else [])) as network:
+            found = network.detect(*self._upload(batch), proposals)
+        columns = ([column.cpu().numpy() for column in own] for own in found)
+        return [
+            Detections(shown.in_own_pixels(corners), scores, labels)
+            for shown, (corners, scores, labels) in zip(batch, columns, strict=True)
+        ]
+
+    def _upload(self, batch: list["_Shown"]) -> tuple[torch.Tensor, Sizes]:
+        pixels = torch.from_numpy(np.stack([own.pixels for own in batch]))
+        return pixels.to(self._compute.device), [pixels.shape[1:3]] * len(batch)
+
+    @contextmanager
+    def _running(self, *needed: str) -> Iterator[Network]:
+        self._model.require(*needed)
+        with torch.no_grad(), self._compute.autocast():
+            yield self._network.eval()
+
+
+class _Shown(NamedTuple):
+    pixels: np.ndarray  # as the network takes them
+    size: Size  # the picture's own
+
+    @property
+    def scale(self) -> np.ndarray:
+        """(4,) factors from boxes on `pixels` to boxes on the picture."""
+        return np.tile(np.divide(self.size, self.pixels.shape[1::-1], dtype=np.float32), 2)
+
+    def in_own_pixels(self, corners: np.ndarray) -> np.ndarray:
+        return boxes.clip(corners * self.scale, *self.size)
 
 
 def _compute(device: str, precision: Precision) -> Compute:

@@ -1,5 +1,6 @@
 """The model file: weights, classes and settings in one safetensors file (docs/files.md)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import safetensors.torch
 import torch
 
 from roikit.archive import read_stamp, stamp
-from roikit.errors import DataError, SettingsError
+from roikit.errors import DataError, RoikitError, SettingsError
 from roikit.files import StrPath, atomic
 from roikit.model.network import Network
 from roikit.provenance import Provenance
@@ -16,6 +17,11 @@ from roikit.settings.model import ModelSettings
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
+
+_UNTRAINED = {
+    "head": "this model is an RPN alone; it can propose (roikit propose), but not detect",
+    "rpn": "this model has no trained RPN; it detects only on stored proposals (--proposals)",
+}
 
 
 @dataclass(eq=False)
@@ -26,6 +32,12 @@ class Model:
     classes: tuple[str, ...]
     min_score: float = 0.5
     provenance: Provenance = field(default_factory=Provenance)
+    trained: tuple[str, ...] = ("rpn", "head")  # the parts that have learnt from this backbone
+
+    def require(self, *parts: str) -> None:
+        for part in parts:
+            if part not in self.trained:
+                raise RoikitError(_UNTRAINED[part])
 
     def save(self, path: StrPath) -> None:
         state = self.network.state_dict()
@@ -35,6 +47,7 @@ class Model:
         facts = {
             "classes": self.classes,
             "min_score": self.min_score,
+            "trained": self.trained,
             "settings": flatten(self.network.settings),
         }
         with atomic(path) as scratch:
@@ -53,7 +66,21 @@ class Model:
             with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
                 network = Network(apply(ModelSettings(), facts["settings"]), len(facts["classes"]))
             network.load_state_dict(tensors)
-            return cls(network, tuple(facts["classes"]), facts["min_score"], Provenance(**digests))
+            classes, trained = tuple(facts["classes"]), tuple(facts["trained"])
+            return cls(network, classes, facts["min_score"], Provenance(**digests), trained)
         except (SettingsError, RuntimeError, KeyError) as error:
             message = f"the model is damaged, or comes from a newer roikit: {error}"
             raise DataError.of("bad-file", file, message) from None
+
+
+def class_names(given: Sequence[str], count: int) -> tuple[str, ...]:
+    """The names for others' weights of `count` classes. The background may be named first."""
+    names = tuple(given)
+    if len(names) == count + 1 and "background" in names[0].lower():
+        names = names[1:]
+    if len(names) != count:
+        raise RoikitError(
+            f"the weights have {count} classes besides the background, but {len(names)} names "
+            "were given; list them in order, on the command line with --classes"
+        )
+    return names

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor
 
 from roikit.errors import RoikitError
-from roikit.inference.model_file import Model
+from roikit.inference.model_file import Model, class_names
 from roikit.model.network import Network
+from roikit.model.tails import TwoLayers
 from roikit.settings.flat import apply
 from roikit.settings.model import ModelSettings
 from roikit.targets.anchors import anchor_shapes
@@ -33,11 +34,16 @@ _LAYERS = {
     r"rpn\.head\.conv(\.0\.0)?": "rpn.conv",
     r"rpn\.head\.cls_logits": "rpn.objectness",
     r"rpn\.head\.bbox_pred": "rpn.deltas",
-    r"roi_heads\.box_head\.fc6": "head.tail.1",
-    r"roi_heads\.box_head\.fc7": "head.tail.3",
+    r"roi_heads\.box_head\.fc6": "fc6",
+    r"roi_heads\.box_head\.fc7": "fc7",
     r"roi_heads\.box_predictor\.cls_score": "head.scores",
     r"roi_heads\.box_predictor\.bbox_pred": "head.deltas",
 }
+
+
+def class_count(state: Mapping[str, Tensor]) -> int:
+    """0 if these are not the weights of a Faster R-CNN."""
+    return len(state.get("roi_heads.box_predictor.cls_score.bias", [0])) - 1
 
 
 def convert(state: Mapping[str, Tensor], classes: Sequence[str]) -> Model:
@@ -51,14 +57,7 @@ def convert(state: Mapping[str, Tensor], classes: Sequence[str]) -> Model:
 
 
 def _convert(state: Mapping[str, Tensor], classes: tuple[str, ...]) -> Model:
-    outputs = len(state["roi_heads.box_predictor.cls_score.bias"])
-    if len(classes) == outputs and "background" in classes[0].lower():
-        classes = classes[1:]
-    if len(classes) != outputs - 1:
-        raise RoikitError(
-            f"the weights have {outputs - 1} classes besides the background, "
-            f"but {len(classes)} names were given"
-        )
+    classes = class_names(classes, class_count(state) or len(classes))
     trunk = {name.removeprefix(_TRUNK): state[name] for name in state if name.startswith(_TRUNK)}
     settings = apply(ModelSettings(), {**_SETTINGS, "trunk": _resnet_name(trunk)})
     network = Network(settings, len(classes), trunk)
@@ -68,13 +67,12 @@ def _convert(state: Mapping[str, Tensor], classes: tuple[str, ...]) -> Model:
         ours[name] = ours[name].flatten(1)
     for name in ("head.deltas.weight", "head.deltas.bias"):
         ours[name] = ours[name][4:]  # the background's box is never used
-    # They flatten a pooled RoI channel by channel, and we bin by bin.
-    by_channel = ours["head.tail.1.weight"].unflatten(1, (settings.backbone.channels, -1))
-    ours["head.tail.1.weight"] = by_channel.transpose(1, 2).flatten(1)
+    assert isinstance(network.head.tail, TwoLayers)
+    network.head.tail.adopt(ours)
 
     missing, _ = network.load_state_dict(ours, strict=False)
     for name in missing:
-        if not name.startswith(("backbone.trunk.", "head.means", "head.stds")):
+        if not name.startswith(("backbone.trunk.", "head.tail.", "head.means", "head.stds")):
             raise KeyError(name)
     return Model(network, classes, min_score=settings.head.score_floor)
 

@@ -1,7 +1,7 @@
 """One call from a detector, or a file of its results, to every figure."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
@@ -25,7 +25,7 @@ class Predictor(Protocol):
     def classes(self) -> tuple[str, ...]: ...
     @property
     def _provenance(self) -> Provenance: ...
-    def _stream(self, pictures: Iterable[str], min_score: float) -> Iterator[Detections]: ...
+    def _over(self, db: RoiDB) -> Iterator[Detections]: ...
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def detections_for(detector: Predictor | StrPath, db: RoiDB) -> list[Detections]
 def detect(detector: Predictor, db: RoiDB) -> Iterator[Detections]:
     """Each image's detections, down to the lowest score, relabelled by `db.classes`."""
     label_in_db = names.lookup(detector.classes, db.classes)
-    for found in detector._stream(db.paths, min_score=0.0):
+    for found in detector._over(db):
         labels = label_in_db[found.labels]
         yield Detections(found.boxes, found.scores, labels)[labels >= 0]
 

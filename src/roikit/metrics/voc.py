@@ -88,6 +88,21 @@ def mean_areas(db: RoiDB, ranking: Ranking) -> np.ndarray:
     return np.array([np.mean(row or [0.0]) for row in areas])
 
 
+def best_threshold(db: RoiDB, ranking: Ranking) -> tuple[float, float] | None:
+    """The score threshold with the best F1 over all classes, and that F1. None if nothing is found.
+
+    It lies midway between the last score that is kept and the next.
+    """
+    true, false = (np.cumsum(outcome) for outcome in ranking.outcomes())
+    if not true.any():
+        return None
+    following = np.append(ranking.scores[1:], 0)
+    f1 = 2 * true / (true + false + object_counts(db).sum())
+    can_cut = np.append(ranking.scores[:-1] > ranking.scores[1:], True)
+    best = int(np.argmax(f1 * can_cut))
+    return float(ranking.scores[best] + following[best]) / 2, float(f1[best])
+
+
 def _match_image(db: RoiDB, row: int, found: Detections) -> Ranking:
     objects, corners = db.objects_of(row), found.boxes.astype(np.float64)
     same_class = objects.labels[:, None] == found.labels

@@ -56,7 +56,9 @@ def _device(name: str) -> torch.device:
         raise SettingsError(
             f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps"
         ) from None
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     if (device.index or 0) >= present.get(device.type, 0):
-        raise RoikitError(f"this machine has no device {name}; try --device cpu")
+        raise RoikitError(f"this machine has no device {device}; try --device cpu")
     return device

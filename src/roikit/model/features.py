@@ -29,6 +29,9 @@ class Features:
             first_row += count * height * width
         return torch.tensor(layout).to(self.maps[0].device, non_blocking=True)
 
+    def detached(self) -> "Features":
+        return Features([level.detach() for level in self.maps], self.strides, self.padded_size)
+
     def patches(self, image: Tensor, cell: Tensor) -> Tensor:
         """(N, 3, 3, C) neighbourhoods, zero off the map. `cell` (N,) counts on across levels."""
         cells_in_level = self.layout[:, 1] * self.layout[:, 2]

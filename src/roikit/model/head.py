@@ -11,20 +11,13 @@ from torchvision.ops import batched_nms
 from roikit import boxes
 from roikit.model.features import Features
 from roikit.model.pool import pool
-from roikit.model.truth import Truth
+from roikit.model.tails import Tail
+from roikit.model.truth import Lesson, Truth
 from roikit.settings.model import HeadSettings, RoiSettings
 from roikit.targets.match import match
 from roikit.targets.sample import sample_rois
 
 MIN_DETECTION_SIZE = 0.01
-
-
-class Lesson(NamedTuple):
-    """One image's S sampled RoIs. The first F lie on objects."""
-
-    rois: Tensor  # (S, 4)
-    labels: Tensor  # (F,) classes, from 0
-    objects: Tensor  # (F, 4) the boxes that those RoIs should become
 
 
 class Found(NamedTuple):
@@ -39,19 +32,10 @@ class Head(nn.Module):
     means: Tensor
     stds: Tensor
 
-    def __init__(
-        self, channels: int, classes: int, settings: HeadSettings, rois: RoiSettings
-    ) -> None:
+    def __init__(self, tail: Tail, classes: int, settings: HeadSettings, rois: RoiSettings) -> None:
         super().__init__()
         self.settings, self.roi_settings = settings, rois
-        width = settings.head_width
-        self.tail = nn.Sequential(
-            nn.Flatten(),
-            nn.Linear(settings.pool_size**2 * channels, width),
-            nn.ReLU(inplace=True),
-            nn.Linear(width, width),
-            nn.ReLU(inplace=True),
-        )
+        self.tail, width = tail, tail.width
         box_sets = classes if settings.class_specific_boxes else 1
         self.scores = nn.Linear(width, 1 + classes)
         self.deltas = nn.Linear(width, 4 * box_sets)
@@ -65,8 +49,12 @@ class Head(nn.Module):
     def forward(self, features: Features, rois: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each image's (r, 4) RoIs -> (R, 1 + K) logits and (R, K, 4) deltas, all images joined."""
         image = [torch.full_like(own[:, 0], i, dtype=torch.long) for i, own in enumerate(rois)]
-        hidden = self.tail(pool(features, torch.cat(list(rois)), torch.cat(image), self.settings))
-        normalised = self.deltas(hidden).float().unflatten(1, (-1, 4))
+        return self.read(pool(features, torch.cat(list(rois)), torch.cat(image), self.settings))
+
+    def read(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, from (R, P, P, C) pooled features."""
+        hidden = self.tail(pooled)
+        normalised = self.deltas(hidden).float().unflatten(1, (self.deltas.out_features // 4, 4))
         return self.scores(hidden).float(), normalised * self.stds + self.means
 
     def lesson(self, proposals: Tensor, truth: Truth) -> Lesson:
@@ -74,8 +62,9 @@ class Head(nn.Module):
         rois = torch.cat([proposals, truth.boxes])
         matched = match(boxes.iou(truth.boxes, rois))
         chosen = sample_rois(rois, matched, truth.ignored, self.roi_settings, truth.rng)
-        objects = chosen.objects
-        return Lesson(rois[chosen.indices], truth.labels[objects], truth.boxes[objects])
+        sampled, labels = rois[chosen.indices], truth.labels[chosen.objects]
+        deltas = boxes.encode(sampled[: len(labels)], truth.boxes[chosen.objects])
+        return Lesson(sampled, labels, (deltas - self.means[labels]) / self.stds[labels])
 
     def losses(self, features: Features, lessons: Sequence[Lesson]) -> dict[str, Tensor]:
         """Means over the images of each one's own normalised loss."""
@@ -95,8 +84,7 @@ class Head(nn.Module):
     def _box_loss(self, lesson: Lesson, deltas: Tensor) -> Tensor:
         found = len(lesson.labels)
         predicted = deltas[torch.arange(found, device=deltas.device), lesson.labels]
-        wanted = boxes.encode(lesson.rois[:found], lesson.objects)
-        error = (predicted - wanted) / self.stds[lesson.labels]
+        error = (predicted - self.means[lesson.labels]) / self.stds[lesson.labels] - lesson.targets
         if self.settings.box_loss == "l1":
             return error.abs().sum() / max(4 * found, 1)
         smooth = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
@@ -107,7 +95,8 @@ class Head(nn.Module):
         settings = self.settings
         scores = logits.softmax(dim=1)[:, 1:]
         roi, labels = torch.where(scores > settings.score_floor)
-        found = boxes.clip(boxes.decode(rois[roi], deltas[roi, labels]), size[1], size[0])
+        found = boxes.extend(boxes.decode(rois[roi], deltas[roi, labels]), settings.decode_offset)
+        found = boxes.clip(found, size[1], size[0])
         large = (boxes.sides(found) >= MIN_DETECTION_SIZE).all(dim=1)
         found, scores, labels = found[large], scores[roi, labels][large], labels[large]
         best = batched_nms(found, scores, labels, settings.nms_iou)[: settings.max_detections]

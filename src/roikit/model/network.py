@@ -1,6 +1,6 @@
 """Faster R-CNN, from uint8 pixels to losses or detections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from roikit.model.backbone import Backbone
 from roikit.model.features import Features
 from roikit.model.head import Found, Head
-from roikit.model.rpn import Rpn
+from roikit.model.rpn import Rpn, Sizes
+from roikit.model.tails import build_tail
+from roikit.model.trunks import Weights, build_trunk
 from roikit.model.truth import Truth
 from roikit.settings.model import ModelSettings
-
-Sizes = Sequence[Sequence[int]]
-"""Each image's height and width before padding."""
 
 
 class Network(nn.Module):
@@ -21,33 +20,59 @@ class Network(nn.Module):
     std: Tensor
 
     def __init__(
-        self,
-        settings: ModelSettings,
-        classes: int,
-        trunk_weights: Mapping[str, Tensor] | None = None,
+        self, settings: ModelSettings, classes: int, trunk_weights: Weights | None = None
     ) -> None:
         super().__init__()
         self.settings = settings
-        self.backbone = Backbone(settings.backbone, trunk_weights)
+        trunk = build_trunk(settings.backbone, trunk_weights)
+        self.backbone = Backbone(trunk, settings.backbone)
         self.rpn = Rpn(self.backbone.channels, self.backbone.strides, settings.rpn)
-        self.head = Head(self.backbone.channels, classes, settings.head, settings.rois)
+        tail = build_tail(trunk, self.backbone.channels, settings.head, trunk_weights)
+        self.head = Head(tail, classes, settings.head, settings.rois)
         self.register_buffer("mean", torch.tensor(settings.input.pixel_mean), persistent=False)
         self.register_buffer("std", torch.tensor(settings.input.pixel_std), persistent=False)
+        self._trainable = {name for name, own in self.named_parameters() if own.requires_grad}
 
-    def forward(self, images: Tensor, sizes: Sizes, truths: Sequence[Truth]) -> dict[str, Tensor]:
-        """The losses for (B, H, W, 3) uint8 `images`."""
+    def train_only(self, parts: Collection[str]) -> None:
+        """Freeze all but `parts`, such as "rpn". What the settings freeze stays frozen."""
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name in self._trainable and name.partition(".")[0] in parts)
+
+    def forward(
+        self,
+        images: Tensor,
+        sizes: Sizes,
+        truths: Sequence[Truth],
+        parts: Collection[str] = ("rpn", "head"),
+    ) -> dict[str, Tensor]:
+        """The losses of `parts` for (B, H, W, 3) uint8 `images`."""
         features = self.features(images, sizes)
         anchors = self.rpn.anchors(features)
-        proposals = self.rpn.propose(features, anchors, sizes)
-        lessons = [self.head.lesson(*pair) for pair in zip(proposals, truths, strict=True)]
-        return self.rpn.losses(features, anchors, sizes, truths) | self.head.losses(
-            features, lessons
-        )
+        stored = [truth.lesson for truth in truths if truth.lesson]
+        losses = {}
+        if "rpn" in parts:
+            # Beside stored proposals the RPN only looks on, so the rest is plain Fast R-CNN.
+            losses |= self.rpn.losses(
+                features.detached() if stored else features, anchors, sizes, truths
+            )
+        if "head" in parts:
+            lessons = stored or [
+                self.head.lesson(own.boxes, truth)
+                for own, truth in zip(
+                    self.rpn.propose(features, anchors, sizes), truths, strict=True
+                )
+            ]
+            losses |= self.head.losses(features, lessons)
+        return losses
 
-    def detect(self, images: Tensor, sizes: Sizes) -> list[Found]:
+    def detect(
+        self, images: Tensor, sizes: Sizes, proposals: Sequence[Tensor] | None = None
+    ) -> list[Found]:
         """What is in each of (B, H, W, 3) uint8 `images`, in their pixels."""
         features = self.features(images, sizes)
-        proposals = self.rpn.propose(features, self.rpn.anchors(features), sizes)
+        if proposals is None:
+            anchors = self.rpn.anchors(features)
+            proposals = [own.boxes for own in self.rpn.propose(features, anchors, sizes)]
         logits, deltas = self.head(features, proposals)
         counts = [len(own) for own in proposals]
         each = zip(proposals, logits.split(counts), deltas.split(counts), sizes, strict=True)

@@ -1,6 +1,8 @@
 """Weights made elsewhere: ImageNet classifiers from timm's hub, and files."""
 
 import pickle
+import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,13 @@ from roikit.errors import DataError, RoikitError
 from roikit.files import StrPath
 
 _HUB_FILE = "model.safetensors"
+_TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb|npy)$")
 
 
 def fetch_imagenet(trunk: str) -> Path:
     """The file of a trunk's ImageNet weights. Once it is cached, no network is needed."""
     try:
-        card: Any = timm.models.get_pretrained_cfg(trunk, allow_unregistered=False)
-        repository = card.hf_hub_id.rstrip("/")
+        repository = _card(trunk).hf_hub_id.rstrip("/")
         cached = try_to_load_from_cache(repository, _HUB_FILE)
         if isinstance(cached, str):
             return Path(cached)
@@ -33,6 +35,30 @@ def fetch_imagenet(trunk: str) -> Path:
             f"cannot download pretrained weights for {trunk}: {cause}\n"
             "Give a local file with --weights FILE, or start from scratch with --weights none."
         ) from None
+
+
+def imagenet_pixels(trunk: str) -> dict[str, list[float]]:
+    """The settings that normalise pixels as those weights expect."""
+    card = _card(trunk)
+    facts = {"pixel_mean": card.mean, "pixel_std": card.std}
+    return {name: [round(255 * share, 3) for share in own] for name, own in facts.items()}
+
+
+def _card(trunk: str) -> Any:
+    if not timm.is_model(trunk):
+        raise LookupError("timm has no such network")
+    return timm.models.get_pretrained_cfg(trunk, allow_unregistered=False)
+
+
+def refuse_tensorflow(path: StrPath) -> None:
+    """By name, since a TensorFlow checkpoint is often a stem of files and no file itself."""
+    if _TENSORFLOW_NAME.search(str(path)) and not zipfile.is_zipfile(path):
+        raise DataError.of(
+            "bad-file",
+            path,
+            "TensorFlow checkpoints cannot be read. Start from timm's ImageNet weights by giving "
+            "`imagenet` as the weights, or from a .caffemodel, .safetensors or .pth file",
+        )
 
 
 def read_state(path: StrPath) -> dict[str, Tensor]:

@@ -1,11 +1,12 @@
 """The region proposal network."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 from roikit import boxes
 from roikit.model.features import Features
@@ -16,6 +17,14 @@ from roikit.targets.sample import sample_anchors
 
 BOX_LOSS_BETA = 1 / 9
 
+Sizes = Sequence[Sequence[int]]
+"""Each image's height and width before padding."""
+
+
+class Proposed(NamedTuple):
+    boxes: Tensor  # (R, 4)
+    logits: Tensor  # (R,)
+
 
 class Rpn(nn.Module):
     def __init__(self, channels: int, strides: list[int], settings: RpnSettings) -> None:
@@ -23,9 +32,10 @@ class Rpn(nn.Module):
         self.settings = settings
         self.base_anchors = level_anchors(settings, strides)
         self.per_cell = len(self.base_anchors[0])
-        self.conv = nn.Conv2d(channels, channels, 3, padding=1)
-        self.objectness = nn.Linear(channels, self.per_cell)
-        self.deltas = nn.Linear(channels, 4 * self.per_cell)
+        width = settings.rpn_channels or channels
+        self.conv = nn.Conv2d(channels, width, 3, padding=1)
+        self.objectness = nn.Linear(width, self.per_cell)
+        self.deltas = nn.Linear(width, 4 * self.per_cell)
         for layer in (self.conv, self.objectness, self.deltas):
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=0.01)
@@ -53,43 +63,46 @@ class Rpn(nn.Module):
 
     @torch.no_grad()
     def propose(
-        self, features: Features, anchors: list[Tensor], sizes: Sequence[Sequence[int]]
-    ) -> list[Tensor]:
-        """For each image of (height, width) `sizes`, its (R, 4) proposals.
+        self,
+        features: Features,
+        anchors: list[Tensor],
+        sizes: Sizes,
+        settings: RpnSettings | None = None,
+    ) -> list[Proposed]:
+        """Each image's proposals, best first, within the limits of `settings` or else our own.
 
         In training they keep their anchors' order. By score, rounding would reorder near ties,
         and the same draws would then sample other RoIs at another batch size.
         """
-        settings = self.settings
+        settings = settings or self.settings
         candidates = settings.train_candidates if self.training else settings.test_candidates
         kept = settings.train_proposals if self.training else settings.test_proposals
-        outputs = [self(level) for level in features.maps]
+        levels = [self._best(*own, candidates) for own in zip(features.maps, anchors, strict=True)]
+        level = torch.cat([torch.full_like(own[0], k) for k, (_, own) in enumerate(levels)])
+        every_box, every_logit = (torch.cat(own, dim=1) for own in zip(*levels, strict=True))
         proposals = []
-        for image, size in enumerate(sizes):
-            levels = [
-                self._best_of_level(logits[image], deltas[image], grid, size, candidates)
-                for (logits, deltas), grid in zip(outputs, anchors, strict=True)
-            ]
-            found, logits = (torch.cat(column) for column in zip(*levels, strict=True))
-            best = logits.argsort(descending=True, stable=True)[:kept]
-            proposals.append(found[best.sort().values if self.training else best])
+        for unclipped, logits, (height, width) in zip(every_box, every_logit, sizes, strict=True):
+            found = boxes.clip(unclipped, width, height)
+            large = torch.where((boxes.sides(found) >= settings.min_proposal_size).all(dim=1))[0]
+            distinct = batched_nms(found[large], logits[large], level[large], settings.rpn_nms_iou)
+            rows = large[distinct].sort().values
+            best = rows[logits[rows].argsort(descending=True, stable=True)[:kept]]
+            best = best.sort().values if self.training else best
+            proposals.append(Proposed(found[best], logits[best]))
         return proposals
 
-    def _best_of_level(
-        self, logits: Tensor, deltas: Tensor, anchors: Tensor, size: Sequence[int], most: int
-    ) -> tuple[Tensor, Tensor]:
-        best = logits.topk(min(most, len(logits)), sorted=False).indices.sort().values
-        found = boxes.clip(boxes.decode(anchors[best], deltas[best]), size[1], size[0])
-        large = (boxes.sides(found) >= self.settings.min_proposal_size).all(dim=1)
-        found, logits = found[large], logits[best][large]
-        distinct = nms(found, logits, self.settings.rpn_nms_iou).sort().values
-        return found[distinct], logits[distinct]
+    def _best(self, level: Tensor, anchors: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """The (B, N, 4) boxes and (B, N) logits of a level's likeliest anchors."""
+        logits, deltas = self(level)
+        best = logits.topk(min(most, logits.shape[1]), sorted=False).indices.sort().values
+        found = boxes.decode(anchors[best], deltas.take_along_dim(best[..., None], dim=1))
+        return boxes.extend(found, self.settings.decode_offset), logits.gather(1, best)
 
     def losses(
         self,
         features: Features,
         anchors: list[Tensor],
-        sizes: Sequence[Sequence[int]],
+        sizes: Sizes,
         truths: Sequence[Truth],
     ) -> dict[str, Tensor]:
         """Means over the images of each one's own normalised loss."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from msgspec import Meta
+
 from roikit.settings.options import (
     NOT_EMPTY,
     Count,
@@ -30,13 +32,14 @@ class InputSettings:
 
 @dataclass(frozen=True)
 class BackboneSettings:
-    trunk: str = option("resnet18.a1_in1k", "the timm network that computes features")
-    neck: Literal["merge", "pyramid"] = option(
-        "pyramid", "merge the trunk's stages into one map, or build a feature pyramid"
+    trunk: str = option("resnet18.a1_in1k", "a timm network, zf, vgg-m or vgg16")
+    neck: Literal["merge", "pyramid", "none"] = option(
+        "pyramid", "merge the trunk's stages into one map, build a pyramid, or use one as it is"
     )
     stride: Stride = option(4, "the stride of the finest feature map")
     trunk_stride: Stride = option(32, "the stride of the deepest stage that is used")
     frozen_stride: Count = option(4, "stages up to this stride do not train; 0 trains them all")
+    frozen_convs: Count = 0  # nor do this many of the trunk's first convolutions
     channels: PositiveCount = option(256, "channels of the neck's feature maps")
 
     @property
@@ -61,10 +64,13 @@ class RpnSettings:
     anchor_ratios: Annotated[tuple[Positive, ...], NOT_EMPTY] = option(
         (0.5, 1.0, 2.0), "anchor heights over widths"
     )
+    round_anchors: bool = False  # to whole pixels at one cell's size, as the paper's code does
     # Exact anchors for the first cell of each level, in place of sizes and ratios.
     base_anchors: tuple[tuple[Box, ...], ...] = ()
     # "spread" steps by padded size // map size, which can be less than the stride.
     anchor_spacing: Literal["stride", "spread"] = "stride"
+    rpn_channels: Count = 0  # 0: as many as the feature maps have
+    decode_offset: NonNegative = 0.0  # pixels added to x2 and y2 of each decoded box
     anchors_per_image: PositiveCount = option(256, "anchors sampled for the RPN's loss")
     anchor_foreground_share: Share = 0.5
     anchor_foreground_iou: PositiveShare = option(0.7, "anchors at least this close are objects")
@@ -74,6 +80,7 @@ class RpnSettings:
     min_proposal_size: NonNegative = 1e-3
     train_candidates: PositiveCount = 2000  # for each level, before NMS
     train_proposals: PositiveCount = option(2000, "proposals kept for each image in training")
+    handed_on_proposals: PositiveCount = 2000  # from one alternating stage to the next
     test_candidates: PositiveCount = 1000
     test_proposals: PositiveCount = option(1000, "proposals kept for each image in detection")
 
@@ -95,10 +102,22 @@ class RoiSettings:
 
 @dataclass(frozen=True)
 class HeadSettings:
+    pooling: Literal["align", "max", "crop"] = option(
+        "align", "RoIAlign, RoI max pooling, or crop-and-resize"
+    )
     pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
-    pool_samples: PositiveCount = 2  # RoIAlign's points along each side of a bin
+    pool_samples: PositiveCount = (
+        2  # points along each side of a bin: averaged, or for crop the largest
+    )
     pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
+    tail: Literal["mlp", "trunk"] = (
+        "mlp"  # what reads an RoI: two layers, or the trunk's last stage
+    )
     head_width: PositiveCount = option(1024, "units in the head's two hidden layers")
+    second_width: Count = 0  # of the second of them, if it differs
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    dropout_rescales: bool = True  # False scales down in detection, instead of up in training
+    decode_offset: NonNegative = 0.0
     class_specific_boxes: bool = option(True, "regress a box for each class")
     box_loss: Literal["l1", "smooth-l1"] = "l1"
     nms_iou: Share = option(0.5, "detections of a class that overlap more than this are merged")

@@ -1,8 +1,12 @@
 """Named networks with their recipes, as values laid over the defaults."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from roikit.errors import SettingsError
+from roikit.settings.flat import apply
+from roikit.settings.model import ModelSettings
+from roikit.settings.training import Settings
 
 _FAST = {
     "trunk": "resnet18.a1_in1k",
@@ -10,25 +14,99 @@ _FAST = {
     "trunk_stride": 16,
     "channels": 64,
     "pad_to": 16,
-    "train_candidates": 1000,
-    "train_proposals": 300,
+    "anchors_per_image": 64,
+    "train_candidates": 300,
+    "train_proposals": 100,
+    "handed_on_proposals": 500,
     "test_candidates": 1000,
     "test_proposals": 300,
+    "rois_per_image": 48,
     "foreground_share": 0.5,
     "pool_size": 5,
     "head_width": 256,
     "class_specific_boxes": False,
-    "learning_rate": 1e-3,
-    "warmup_steps": 30,
+    "batch_size": 4,
     "brightness": 0.15,
+    "optimiser": "soap",
+    "learning_rate": 2e-3,
+    "warmup_steps": 30,
 }
 
 _PYRAMID = {"neck": "pyramid", "rois_per_image": 512, "brightness": 0.15}
+
+# The originals' end-to-end recipe for PASCAL VOC.
+_CLASSIC = {
+    "neck": "none",
+    "stride": 16,
+    "trunk_stride": 16,
+    "max_size": 1000,
+    "pad_to": 1,
+    "anchor_sizes": (128, 256, 512),
+    "anchor_ratios": (0.5, 1, 2),
+    "round_anchors": True,
+    "anchors_inside_only": True,
+    "rpn_channels": 512,
+    "train_candidates": 12000,
+    "test_candidates": 6000,
+    "test_proposals": 300,
+    "box_loss": "smooth-l1",
+    "nms_iou": 0.3,
+    "batch_size": 1,
+    "steps": 70_000,
+    "optimiser": "caffe-sgd",
+    "schedule": "steps",
+    "drop_steps": (50_000,),
+    "learning_rate": 1e-3,
+    "warmup_steps": 0,
+    "clip_norm": 0,
+}
+_CAFFE = {
+    **_CLASSIC,
+    "min_proposal_size": 16,
+    "pooling": "max",
+    "head_width": 4096,
+    "dropout": 0.5,
+    "weight_decay": 5e-4,
+    "bias_rate": 2,
+    "bias_decay": True,
+}
+_SMALL_CAFFE = {**_CAFFE, "rpn_channels": 256, "pool_size": 6}
+_TENSORFLOW = {
+    **_CLASSIC,
+    "pooling": "crop",
+    "pool_samples": 1,
+    "tail": "trunk",
+    "rois_per_image": 256,
+    "optimiser": "sgd",
+    "weight_decay": 1e-4,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": _FAST,
     "r18-fpn": {**_PYRAMID, "trunk": "resnet18.a1_in1k"},
     "r50-fpn": {**_PYRAMID, "trunk": "resnet50.a1_in1k"},
+    "zf": {
+        **_SMALL_CAFFE,
+        "trunk": "zf",
+        "frozen_stride": 0,
+        "dropout_rescales": False,
+        "batch_size": 2,
+    },
+    "vgg-m": {**_SMALL_CAFFE, "trunk": "vgg-m", "frozen_stride": 2, "second_width": 1024},
+    "vgg16": {**_CAFFE, "trunk": "vgg16", "frozen_stride": 2, "batch_size": 2},
+    "res50": {**_TENSORFLOW, "trunk": "resnet50.a1_in1k"},
+    "res101": {**_TENSORFLOW, "trunk": "resnet101.a1_in1k"},
+    "res152": {**_TENSORFLOW, "trunk": "resnet152.a1_in1k"},
+    "mobile": {
+        **_TENSORFLOW,
+        "trunk": "mobilenetv1_100",
+        "pixel_mean": (127.5,) * 3,
+        "pixel_std": (127.5,) * 3,
+        "frozen_stride": 0,
+        "frozen_convs": 9,  # five layers, of which all but the first have two
+        "pool_samples": 2,
+        "trunk_decay": 4e-5,
+    },
 }
 
 
@@ -36,3 +114,22 @@ def preset(name: str) -> dict[str, Any]:
     if name not in PRESETS:
         raise SettingsError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
     return {"preset": name, **PRESETS[name]}
+
+
+def model_settings(name: str, changes: Mapping[str, Any]) -> ModelSettings:
+    return apply(Settings(), {**preset(name), **changes}).model
+
+
+def preset_like(model: ModelSettings) -> str:
+    """The preset whose recipe suits a network."""
+
+    def likeness(name: str) -> tuple[bool, bool, bool]:
+        own = model_settings(name, {})
+        same_trunk = own.backbone.trunk.partition(".")[0] == model.backbone.trunk.partition(".")[0]
+        return (
+            own.backbone.neck == model.backbone.neck,
+            same_trunk,
+            own.head.tail == model.head.tail,
+        )
+
+    return max(PRESETS, key=likeness)

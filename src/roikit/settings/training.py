@@ -26,20 +26,32 @@ class Budget:
 @dataclass(frozen=True)
 class RunSettings:
     preset: str | None = option(None, "the network and recipe; fast on a CPU, r50-fpn on a GPU")
-    weights: str = option("imagenet", "what to start from: imagenet, none, or a file")
+    weights: str = option("imagenet", "what to start from: imagenet, none, a file or a run")
+    classes: tuple[str, ...] = option((), "the classes of a detector's weights that name none")
     scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
     proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
     seed: Count = option(0, "decides every random choice")
     hold_back: Share = option(0.1, "share of images kept for validation, if there is no split")
-    validations: PositiveCount = option(5, "how many times the run is validated")
+    validations: Count = option(5, "how many times the run is validated")
+    patience: Count = option(0, "stop after this many validations with no gain; 0 never stops")
     val_images: PositiveCount = option(500, "the most images that one validation scores")
 
 
 @dataclass(frozen=True)
 class SolverSettings:
+    optimiser: Literal["adamw", "soap", "sgd", "caffe-sgd"] = option(
+        "adamw", "caffe-sgd keeps the learning rate inside its momentum"
+    )
     learning_rate: Positive = option(2e-4, "the peak learning rate")
-    trunk_rate: NonNegative = option(1.0, "the trunk's learning rate, as a multiple of that")
-    weight_decay: NonNegative = option(0.05, "decay of weights; biases and norms have none")
+    schedule: Literal["cosine", "steps"] = option("cosine", "how the learning rate falls")
+    drop_steps: tuple[Count, ...] = option((), "the steps after which that schedule drops it")
+    gamma: Positive = option(0.1, "the factor of each drop")
+    momentum: Share = option(0.9, "of both kinds of SGD")
+    weight_decay: NonNegative = option(0.05, "decay of weights")
+    trunk_decay: NonNegative | None = None  # of the trunk's weights, if it differs
+    depthwise_decay: bool = False
+    bias_decay: bool = False
+    bias_rate: NonNegative = 1.0  # as a multiple of the learning rate
     warmup_steps: Count = option(100, "steps over which the learning rate rises from zero")
     clip_norm: NonNegative = option(10.0, "the largest norm of a gradient; 0 for no limit")
 
@@ -57,6 +69,16 @@ class ProcessSettings:
     workers: Count = option(1, "threads that build batches ahead of training")
     cache_mb: Count = option(1024, "megabytes of decoded images that are kept in memory")
     overwrite: bool = option(False, "replace the run that is already in the output folder")
+    resume: bool = option(False, "continue the run in the output folder, or else start it")
+    checkpoint_every: Count = option(0, "steps between checkpoints; 0 for every two minutes")
+    accumulate: PositiveCount = option(1, "passes in which a process takes its share of a batch")
+    tensorboard: bool = option(False, "write scalars and sample detections for TensorBoard")
+    print_every: Count = option(0, "steps between printed lines of losses; 0 for none")
+    val_loss_seconds: NonNegative | None = None  # between logged losses of a validation batch
+    # Model files named <prefix>_iter_<step>.safetensors, now and then and at the end.
+    snapshot_prefix: str | None = None
+    snapshot_every: Count = 0
+    snapshots_kept: Count = 0  # 0 keeps all
 
 
 @dataclass(frozen=True)

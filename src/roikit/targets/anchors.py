@@ -36,10 +36,13 @@ def level_anchors(settings: RpnSettings, strides: Sequence[int]) -> list[np.ndar
             f"among this network's {len(strides)} feature levels"
         )
     shares = np.sort(settings.anchor_sizes).reshape(len(strides), -1).tolist()
-    return [
-        (anchor_shapes(sizes, settings.anchor_ratios) + stride / 2).astype(np.float32)
+    levels = [
+        rounded_anchors(stride, settings.anchor_ratios, [size / stride for size in sizes])
+        if settings.round_anchors
+        else anchor_shapes(sizes, settings.anchor_ratios) + stride / 2
         for sizes, stride in zip(shares, strides, strict=True)
     ]
+    return [level.astype(np.float32) for level in levels]
 
 
 def anchor_grid(base: Array, rows: int, columns: int, step: tuple[int, int]) -> Array:

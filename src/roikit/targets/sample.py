@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     ROIS = 3
     HOLD_BACK = 4
     NETWORK = 5
+    DROPOUT = 6
 
 
 def generator(seed: int, purpose: Purpose, position: int = 0) -> np.random.Generator:

@@ -1,10 +1,15 @@
 """Which images a run trains on, and which it is validated on."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from roikit import names
+from roikit.checks import duplicates
+from roikit.checks.inspection import oddities
 from roikit.checks.scan import Scanned, scan
 from roikit.console import warn, warn_about
 from roikit.errors import RoikitError
@@ -28,6 +33,20 @@ class RunData:
         held = {"held_back": self.val.digests} if self.val and self.held_back else {}
         return Provenance(trained_on=self.train.digests, **held)
 
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """A hash of each aspect of the data, by content, so that a moved dataset is the same."""
+        train, val = self.train, self.val or self.train.take(np.empty(0, int))
+        aspects = {
+            "classes": [np.array(train.db.classes)],
+            "training images": [train.digests],
+            "training labels": [train.db.offsets, *train.db.objects],
+            "stored proposals": [own.boxes for own in train.db.proposals or ()],
+            "validation images": [val.digests],
+            "validation labels": [val.db.offsets, *val.db.objects],
+        }
+        return {name: _hash(arrays) for name, arrays in aspects.items()}
+
     def val_sample(self, settings: Settings) -> RoiDB | None:
         """The validation images, or a fixed sample of them if there are too many."""
         if self.val is None:
@@ -41,11 +60,12 @@ def prepare(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     train = scan(db, settings.source.skip_bad)
     checked = None if val is None else scan(val, settings.source.skip_bad)
     problems = train.db.warnings + (checked.db.warnings if checked else ())
-    warn_about(list(dict.fromkeys(problems)))
+    warn_about([*dict.fromkeys(problems), *oddities(train, {}, "the training images")])
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
     if checked is None:
-        return _hold_back(train, settings.run.hold_back, settings.run.seed)
+        share = settings.run.hold_back if settings.run.validations else 0
+        return _hold_back(train, share, settings.run.seed)
 
     known = names.lookup(checked.db.classes, db.classes) >= 0
     if not object_counts(checked.db)[known].any():
@@ -55,15 +75,23 @@ def prepare(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     return RunData(train, checked, held_back=False)
 
 
+def _hash(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
 def _hold_back(every: Scanned, share: float, seed: int) -> RunData:
     """Copies of an image stay on one side, and every class keeps an image to train on."""
-    distinct = np.unique(every.digests)
+    pictures = every.digests[duplicates.groups(every)]
+    distinct = np.unique(pictures)
     shuffled = generator(seed, Purpose.HOLD_BACK).permutation(distinct)
-    held = np.isin(every.digests, shuffled[: min(int(share * len(distinct)), MOST_HELD_BACK)])
+    held = np.isin(pictures, shuffled[: min(int(share * len(distinct)), MOST_HELD_BACK)])
 
     lost = (object_counts(every.db) > 0) & (object_counts(every.db[~held]) == 0)
     needed = every.db.image_of_each_object()[lost[every.db.objects.labels]]
-    held &= ~np.isin(every.digests, every.digests[needed])
+    held &= ~np.isin(pictures, pictures[needed])
     if not object_counts(every.db[held]).any():
         return RunData(every, None, held_back=False)
     return RunData(every.take(~held), every.take(held), held_back=True)

@@ -1,88 +1,150 @@
-"""The one training loop."""
+"""The one training loop. It runs a stage from wherever the run's position says."""
 
 import math
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 
-import torch
+from torch import Tensor
 
-from roikit.batches import Batch, Batches
+from roikit.console import say
 from roikit.errors import RoikitError
-from roikit.inference import Detector
 from roikit.inference.model_file import Model
-from roikit.metrics import voc
-from roikit.metrics.evaluation import detect
-from roikit.model.compute import Compute
-from roikit.roidb import RoiDB
-from roikit.settings.training import Settings
-from roikit.training.feed import to_inputs
-from roikit.training.folder import RunFolder
+from roikit.settings.flat import apply
+from roikit.training.feed import Feed, Inputs
+from roikit.training.learner import Learner, NotFinite
 from roikit.training.log import Log
-from roikit.training.pace import Pace
-from roikit.training.solver import Solver
+from roikit.training.pace import ClockPace, StepPace
+from roikit.training.signals import Interruption
+from roikit.training.state import Run
+from roikit.training.validation import sample_sheet, validate
+
+CHECKPOINT_SECONDS = 120
 
 
 @dataclass
 class Loop:
-    model: Model
-    db: RoiDB
-    val: RoiDB | None
-    settings: Settings
-    compute: Compute
-    folder: RunFolder
-    pace: Pace
+    run: Run
+    feed: Feed
+    learner: Learner
+    pace: StepPace | ClockPace
     log: Log
+    is_last: bool  # only the last stage is validated, as the others make no whole model
 
-    def run(self) -> None:
-        settings = self.settings
-        solver = Solver(self.compute.place(self.model.network), settings.solver, self.compute)
-        batches = Batches(
-            self.db,
-            seed=settings.run.seed,
-            workers=settings.process.workers,
-            cache_mb=settings.process.cache_mb,
-            **asdict(settings.batches),
+    def __post_init__(self) -> None:
+        self._interruption = Interruption()
+        self._stopping = self._checkpoint_due = False
+        self._checkpointed = time.monotonic()
+        self._rehearsed = -math.inf
+
+    def go(self, solver_state: Mapping[str, Tensor]) -> None:
+        position = self.run.position
+        self.learner.solver.restore(solver_state)
+        with self._interruption, closing(self.feed.starting_at(position.step)) as batches:
+            self._attend()  # a validation may have been interrupted
+            while position.progress < 1:
+                self._step(next(batches))
+                self._attend()
+
+    def _step(self, inputs: Inputs) -> None:
+        run, position = self.run, self.run.position
+        rate = self.learner.solver.rate(position.step - position.stage_start, position.progress)
+        try:
+            losses = self.learner.learn(inputs, position.step, rate)
+        except NotFinite as what:
+            files = ", ".join(self.feed.files(position.step))
+            message = f"the {what} is not finite at step {position.step + 1}, on {files}"
+            raise RoikitError(
+                f"{message}; if these are sound, try a lower --learning-rate"
+            ) from None
+        position.step += 1
+        position.seconds = run.clock.seconds()
+        done = position.step - position.stage_start
+        self._agree(self.pace.progress(done))
+        self.log.step(losses, rate, flush=self._validation_due() or position.progress == 1)
+        self.log.show(self.pace.seconds_left(done))
+        self._log_validation_losses()
+
+    def _agree(self, progress: float) -> None:
+        """All processes follow the leader's clock, and stop if any of them is told to."""
+        team, position = self.run.team, self.run.position
+        if every := self.run.settings.process.checkpoint_every:
+            due = position.step % every == 0
+        else:
+            due = time.monotonic() - self._checkpointed > CHECKPOINT_SECONDS
+        own = [progress * team.leads, due and team.leads, self._interruption.received is not None]
+        progress, dues, signals = team.total(own)
+        position.progress = max(position.progress, progress)
+        self._checkpoint_due, self._stopping = bool(dues), bool(signals)
+
+    def _attend(self) -> None:
+        """Whatever falls due between two steps. The checkpoint is last, so it covers the rest."""
+        run, position, process = self.run, self.run.position, self.run.settings.process
+        if self._validation_due() and not self._stopping:
+            self._validate()
+        ended = position.progress == 1 and not self._validation_due()
+        if ended and not (self.is_last and run.settings.run.validations):
+            run.save_model(
+                run.folder.model if self.is_last else run.folder.stage_model(position.stage)
+            )
+        on_the_mark = (
+            position.step and process.snapshot_every and position.step % process.snapshot_every == 0
         )
-        progress, validations, best = 0.0, 0, -math.inf
-        for step, batch in enumerate(batches):
-            rate = solver.rate(step, progress)
-            losses = self._learn(batch, step, solver, rate)
-            progress = max(progress, self.pace.progress(step + 1))
-            facts = {"step": step + 1, "seconds": round(self.pace.elapsed(), 2), "rate": rate}
-            due = int(progress * settings.run.validations) > validations
-            self.log.step(facts, losses, last=due)
-            self.log.show(progress, self.pace.seconds_left(step + 1))
-            if due:
-                validations = int(progress * settings.run.validations)
-                scores = self._validate()
-                score = scores.get("ap", 0.0)
-                self.log.validation(facts, scores, best=score >= best)
-                if score >= best:
-                    best = score
-                    self.model.save(self.folder.model)
-            if progress >= 1:
-                return
+        if process.snapshot_prefix and (ended or on_the_mark):
+            run.save_snapshot(process.snapshot_prefix)
 
-    def _learn(self, batch: Batch, step: int, solver: Solver, rate: float) -> dict[str, float]:
-        position = step * self.settings.batches.batch_size
-        inputs = to_inputs(batch, position, self.settings.run.seed, self.compute.device)
-        with self.compute.autocast():
-            losses = self.model.network.train()(*inputs)
-        stacked = torch.stack(list(losses.values()))
-        solver.backward(stacked.sum())
-        values = dict(zip(losses, stacked.tolist(), strict=True))
-        if not math.isfinite(sum(values.values())):
-            files = ", ".join(self.db.paths[row] for row in batch.indices)
-            raise RoikitError(f"the loss is not finite at step {step + 1}, on {files}")
-        solver.step(rate)
-        return values
+        position.finished = ended and self.is_last
+        if ended or self._stopping or self._checkpoint_due:
+            run.save_checkpoint(self.learner.solver)
+            self._checkpointed = time.monotonic()
+        if self._stopping:
+            say(f"Stopped after step {position.step}; to go on, repeat the command with --resume")
+            self._interruption.act()
 
-    def _validate(self) -> dict[str, float]:
-        """AP50, and the mean AP over ten IoU thresholds, which is steadier and picks the best."""
-        if self.val is None:
-            return {}
-        began = time.monotonic()
-        found = list(detect(Detector(self.model, self.compute), self.val))
-        areas = voc.mean_areas(self.val, voc.rank(self.val, found))
-        self.pace.validation_seconds = time.monotonic() - began
-        return {"ap50": float(areas[0]), "ap": float(areas.mean())}
+    def _validation_due(self) -> bool:
+        return self.is_last and self._validations_so_far() > self.run.position.validations
+
+    def _validations_so_far(self) -> int:
+        return int(self.run.position.progress * self.run.settings.run.validations)
+
+    def _validate(self) -> None:
+        run, position, began = self.run, self.run.position, time.monotonic()
+        val = run.data.val_sample(run.settings)
+        result = validate(run.detector, val, run.team, lambda: not self._interruption.received)
+        if result is None:
+            self._stopping = True
+            return
+        position.validations = self._validations_so_far()
+        gained = result.merit > position.best_score or not result.scores
+        position.validations_since_gain = 0 if gained else position.validations_since_gain + 1
+        is_best = result.merit >= position.best_score
+        self.log.validation(result.scores, is_best)
+        if is_best:
+            position.best_score = result.merit
+            run.model.min_score = result.min_score or Model.min_score
+            run.save_model(run.folder.model)
+        if self.log.board and val and "head" in run.model.trained:
+            self.log.board.show(sample_sheet(run.detector, val[:4], columns=2), position.step)
+        self.pace.validated_in(time.monotonic() - began)
+
+        if (
+            0 < run.settings.run.patience <= position.validations_since_gain
+            and position.progress < 1
+        ):
+            say(f"Stopping early: no gain in {position.validations_since_gain} validations")
+            position.progress, position.validations = 1.0, run.settings.run.validations
+
+    def _log_validation_losses(self) -> None:
+        run, every = self.run, self.run.settings.process.val_loss_seconds
+        due = every is not None and time.monotonic() - self._rehearsed >= every
+        if due and run.team.leads and self._val_feed:
+            self.log.validation_losses(self.learner.rehearse(self._val_feed[run.position.step]))
+            self._rehearsed = time.monotonic()
+
+    @cached_property
+    def _val_feed(self) -> Feed | None:
+        run = self.run
+        unflipped = apply(run.settings, {"batch_size": 1, "flip": False, "cache_mb": 0})
+        return run.data.val and Feed(run.data.val.db, unflipped, range(1), run.compute.device)

@@ -2,28 +2,40 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import torch
 
 from roikit import fitting
 from roikit.console import say
 from roikit.errors import SettingsError
+from roikit.extras import require
 from roikit.files import StrPath, write_text
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
 from roikit.model.compute import Compute
+from roikit.model.network import Network
+from roikit.model.team import Team, attempt, joined
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.settings.flat import apply, flatten, gather, write_config
 from roikit.settings.training import Settings
-from roikit.training import start
+from roikit.training import resume
+from roikit.training.checkpoint import Checkpoint, Position
 from roikit.training.curves import draw_curves
-from roikit.training.data import RunData, prepare
+from roikit.training.data import prepare
 from roikit.training.folder import RunFolder
-from roikit.training.log import Log
-from roikit.training.loop import Loop
-from roikit.training.pace import Pace
+from roikit.training.log import read_records
+from roikit.training.pace import Clock, total_steps
+from roikit.training.scheme import run_stages
+from roikit.training.stages import SCHEMES, Stage
+from roikit.training.start import read_start
+from roikit.training.state import Run
 
 
 def train(
@@ -42,66 +54,154 @@ def train(
     for name in settings.keys() & flatten(SourceSettings()).keys() - {"skip_bad"}:
         raise SettingsError(f"{name} says how a dataset is read; give it to roikit.load")
     name = Path(os.path.commonpath(db.paths)).name if len(db) else ""
-    folder = RunFolder(out) if out else RunFolder.unused(name or "run")
-    return run(db, val, folder, gather(config, settings), started=time.monotonic())
+    request = Request(db, val, gather(config, settings), out, name or "run")
+    return carry_out(request, started=time.monotonic()).detector
 
 
-def run(
-    db: RoiDB, val: RoiDB | None, folder: RunFolder, given: Mapping[str, Any], started: float
-) -> Detector:
-    """`started` is the `time.monotonic` from which a budget in minutes counts."""
-    asked = apply(Settings(), given)
+@dataclass(frozen=True)
+class Request:
+    db: RoiDB
+    val: RoiDB | None
+    given: Mapping[str, Any]  # the settings that the user chose
+    out: StrPath | None
+    name: str = "run"  # of its folder under runs/, if there is no `out`
+    stages: Sequence[Stage] = ()  # in place of the scheme's
+
+
+def carry_out(request: Request, started: float) -> Run:
+    """The finished run, with its best model. Its minutes count from `time.monotonic` `started`."""
+    request = _with_stored_proposals(request)
+    asked = apply(Settings(), request.given)
     compute = Compute.choose(asked.compute)
-    if not asked.process.overwrite:
-        folder.refuse_if_used()
-    data = prepare(db, val, asked)
-    default_preset = "r50-fpn" if compute.device.type == "cuda" else "fast"
-    settings = fitting.resolve(data.train.db, given, default_preset)
-
-    before_download = time.monotonic()
-    weights = start.weights_file(settings)
-    started += time.monotonic() - before_download
-    model = Model(
-        start.first_network(settings, db.classes, weights), db.classes, provenance=data.provenance
+    if asked.process.tensorboard:
+        require("tensorboard", "tensorboard")
+    resumes = asked.process.resume or attempt() > 0
+    own_random_stream = torch.random.fork_rng(
+        [compute.device] if compute.device.type == "cuda" else []
     )
+    with joined(compute.device) as team, own_random_stream, ExitStack() as held:
 
-    _announce(data, settings, compute)
-    _record(folder, data, settings)
-    val_sample = data.val_sample(settings)
-    pace = Pace(settings, len(data.train.db), len(val_sample or ()), started)
-    with Log(folder.metrics) as log:
-        Loop(model, data.train.db, val_sample, settings, compute, folder, pace, log).run()
-    draw_curves(log.records, folder.curves)
-    return Detector(Model.load(folder.model), compute)
+        def claim() -> tuple[RunFolder, Checkpoint | None]:
+            folder = (
+                RunFolder(request.out) if request.out else RunFolder.named(request.name, resumes)
+            )
+            held.enter_context(folder.locked())
+            return folder, folder.claim(resumes, asked.process.overwrite)
+
+        folder, checkpoint = team.by_leader(claim)
+        if checkpoint:
+            run = _resumed(request, checkpoint, folder, team, Clock(started))
+        else:
+            run = _begun(request, folder, team, Clock(started))
+        if not run.position.finished:
+            stages = request.stages or SCHEMES[run.settings.run.scheme]
+            run_stages(run, stages, checkpoint.solver if checkpoint else {})
+        return replace(run, model=team.by_leader(lambda: _closed(folder)))
 
 
-def _announce(data: RunData, settings: Settings, compute: Compute) -> None:
-    db, model = data.train.db, settings.model
+def _with_stored_proposals(request: Request) -> Request:
+    given, db = request.given, request.db
+    file = given.get("proposals")
+    scheme = given.get("scheme", "fast-rcnn" if file or db.proposals else None)
+    if file and scheme != "fast-rcnn":
+        raise SettingsError(f"the scheme {scheme} takes no stored proposals; fast-rcnn does")
+    if scheme != "fast-rcnn":
+        return replace(request, db=replace(db, proposals=None))
+    if not (file or db.proposals):
+        raise SettingsError("fast-rcnn trains on stored proposals; give them with --proposals")
+    db = db.with_proposals(file) if file else db
+    return replace(request, db=db, given={**given, "scheme": scheme})
+
+
+def _begun(request: Request, folder: RunFolder, team: Team, clock: Clock) -> Run:
+    asked = apply(Settings(), request.given)
+    compute = Compute.choose(asked.compute)
+    data = prepare(request.db, request.val, asked)
+    before_download = clock.seconds()
+    usual = "r50-fpn" if compute.device.type == "cuda" else "fast"
+    start = read_start(asked.run, request.given, usual)
+    clock.add(before_download - clock.seconds())
+
+    chosen = {name: value for name, value in request.given.items() if value is not None}
+    settings = fitting.resolve(data.train.db, {**start.implied, **chosen})
+    if "batch_size" not in chosen:
+        settings = apply(settings, {"batch_size": max(settings.batches.batch_size, team.size)})
+    _refuse_impossible(settings, team, len(data.train.db))
+
+    def first_network() -> Network:
+        return start.network(settings, request.db.classes)
+
+    model = Model(first_network(), request.db.classes, provenance=data.provenance, trained=())
+    if start.detector:
+        seen = np.union1d(data.provenance.trained_on, start.detector.provenance.trained_on)
+        model.provenance = replace(model.provenance, trained_on=seen)
+        model.trained = start.detector.trained
+    run = Run(settings, data, model, Position(), first_network, folder, compute, team, clock)
+    _announce(run)
+    team.by_leader(lambda: _record(run))
+    return run
+
+
+def _resumed(
+    request: Request, checkpoint: Checkpoint, folder: RunFolder, team: Team, clock: Clock
+) -> Run:
+    settings = resume.resumed_settings(checkpoint, request.given, folder.path)
+    data, position = prepare(request.db, request.val, settings), checkpoint.position
+    resume.refuse_other_data(checkpoint, data.identity, folder.path)
+    _refuse_impossible(settings, team, len(data.train.db))
+    if (steps := settings.budget.steps or 0) != (checkpoint.settings["steps"] or 0):
+        position.progress, position.finished = min(position.step / steps, 1), position.step >= steps
+        team.by_leader(lambda: write_config(folder.settings, resume.lasting(settings)))
+    clock.add(position.seconds)
+
+    def first_network() -> Network:
+        start = read_start(settings.run, flatten(settings), "fast")
+        return start.network(settings, request.db.classes)
+
+    network = Network(settings.model, len(request.db.classes))
+    network.load_state_dict(checkpoint.network)
+    provenance = replace(data.provenance, trained_on=checkpoint.trained_on.numpy())
+    model = Model(
+        network, request.db.classes, provenance=provenance, trained=tuple(position.trained)
+    )
+    say(f"This run {'finished at' if position.finished else 'resumes after'} step {position.step}")
+    compute = Compute.choose(settings.compute)
+    return Run(settings, data, model, position, first_network, folder, compute, team, clock)
+
+
+def _refuse_impossible(settings: Settings, team: Team, images: int) -> None:
+    if settings.batches.batch_size < team.size:
+        size = settings.batches.batch_size
+        raise SettingsError(f"a batch of {size} cannot be shared among {team.size} processes")
+    stages = SCHEMES[settings.run.scheme]
+    total_steps(settings, images, len(stages))
+    if settings.model.rois.normalise_targets == "empirical" and stages[-1].rois == "live":
+        raise SettingsError("empirical target statistics need stored proposals")
+
+
+def _announce(run: Run) -> None:
+    data, settings, db = run.data, run.settings, run.data.train.db
     shown = ", ".join(db.classes[:12]) + (", ..." if len(db.classes) > 12 else "")
     say(f"Training on {len(db)} images with {len(db.objects.labels)} objects: {shown}")
-    if data.val is None:
-        say("No images to validate on, so the last weights are kept")
+    if data.val is None or not settings.run.validations:
+        say("No validation chooses the best weights, so the last are kept")
     else:
         count, total = min(len(data.val.db), settings.run.val_images), len(data.val.db)
         some = "" if count == total else f"{count} of "
         say(f"Validating on {some}{total} {'held-back ' if data.held_back else ''}images")
     budget = next(f"{limit:g} {unit}" for unit, limit in vars(settings.budget).items() if limit)
-    say(f"Preset {settings.run.preset} on {compute}, for {budget}")
-    say(
-        f"Image size {model.input.image_size} (at most {model.input.max_size}), "
-        f"stride {model.backbone.stride}, anchor sizes {_listed(model.rpn.anchor_sizes)}, "
-        f"ratios {_listed(model.rpn.anchor_ratios)}"
-    )
+    processes = f", in {run.team.size} processes" if run.team.size > 1 else ""
+    say(f"Preset {settings.run.preset} on {run.compute}{processes}, for {budget}")
+    say(f"Using {fitting.describe(settings.model)}")
 
 
-def _record(folder: RunFolder, data: RunData, settings: Settings) -> None:
-    folder.clear()
-    # Process settings stay out, or using this file as a config could overwrite a run unasked.
-    lasting = {k: v for k, v in flatten(settings).items() if k not in vars(settings.process)}
-    write_config(folder.settings, lasting)
-    if data.val and data.held_back:
-        write_text(folder.held_back, "".join(f"{path}\n" for path in data.val.db.paths))
+def _record(run: Run) -> None:
+    run.folder.clear()
+    write_config(run.folder.settings, resume.lasting(run.settings))
+    if run.data.val and run.data.held_back:
+        write_text(run.folder.held_back, "".join(f"{path}\n" for path in run.data.val.db.paths))
 
 
-def _listed(values: tuple[float, ...]) -> str:
-    return " ".join(f"{value:g}" for value in values)
+def _closed(folder: RunFolder) -> Model:
+    draw_curves(read_records(folder), folder.curves)
+    return Model.load(folder.model)

@@ -12,11 +12,12 @@ from torch import Tensor
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
 SAMPLE_STEPS, REFRESH_STEPS = 4, 64
+PLAIN_STEPS = 3  # the axes of so few gradients would be mostly rounding noise
 MOST_CHANNELS = 1024  # wider layers get plain AdamW, as the eigenbasis costs the cube of this
 
 
 class Soap(torch.optim.Optimizer):
-    """Groups need `lr` and `weight_decay`. `channels` overrides the width of their weights' inputs."""
+    """A group's `channels` overrides the width of its weights' inputs."""
 
     def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
         """`dtype` is that of the turns, which are most of the cost."""
@@ -35,8 +36,10 @@ class Soap(torch.optim.Optimizer):
         gradient = _as_rows(gradient, group["channels"])
         state = self.state[parameter]
         if not state:
-            state.update(count=0, mean=torch.zeros_like(weights), square=torch.zeros_like(weights))
+            state.update(mean=torch.zeros_like(weights), square=torch.zeros_like(weights))
+            state.update(count=torch.tensor(0), age=torch.tensor(0))
         state["count"] += 1
+        state["age"] += 1  # of the two moments
         turns = 1 < weights.shape[1] <= MOST_CHANNELS
         if turns:
             gradient = gradient.to(self._dtype)
@@ -47,7 +50,8 @@ class Soap(torch.optim.Optimizer):
         state["mean"].lerp_(gradient, 1 - BETAS[0])
         state["square"].mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
         direction = state["mean"] / state["square"].sqrt().add_(EPSILON)
-        unbias = (1 - BETAS[1] ** state["count"]) ** 0.5 / (1 - BETAS[0] ** state["count"])
+        age = int(state["age"])
+        unbias = (1 - BETAS[1] ** age) ** 0.5 / (1 - BETAS[0] ** age)
         kept, stride = 1 - group["lr"] * group["weight_decay"], -group["lr"] * unbias
         if turns:
             direction = direction.to(self._dtype) @ basis.T
@@ -63,14 +67,18 @@ def _as_rows(tensor: Tensor, channels: int) -> Tensor:
 
 def _follow_basis(state: dict[str, Any], gradient: Tensor) -> None:
     """Track the gradient's covariance over input channels, and now and then turn to its axes."""
-    count, channels = state["count"], gradient.shape[1]
+    count, channels = int(state["count"]), gradient.shape[1]
     if count == 1:
         state["covariance"] = torch.zeros(channels, channels, device=gradient.device)
         state["basis"] = torch.eye(channels, device=gradient.device)
     if count < SAMPLE_STEPS or count % SAMPLE_STEPS == 0:
         exact = gradient.float()
         state["covariance"].addmm_(exact.T, exact, beta=BETAS[1] ** SAMPLE_STEPS)
-    if count % REFRESH_STEPS == 0 or count.bit_count() == 1:
+    if count == PLAIN_STEPS + 1:  # what was seen along the old axes would swamp the faint new ones
+        state["mean"].zero_()
+        state["square"].zero_()
+        state["age"].fill_(1)
+    if count > PLAIN_STEPS and (count % REFRESH_STEPS == 0 or count.bit_count() == 1):
         # In float64, because a covariance of low rank can keep float32 from converging.
         basis = torch.linalg.eigh(state["covariance"].cpu().double()).eigenvectors
         basis = basis.to(state["basis"])

@@ -1,0 +1,12 @@
+"""Packages that only some features need."""
+
+from importlib.util import find_spec
+
+from roikit.errors import RoikitError
+
+
+def require(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise RoikitError(
+            f"this needs the extra roikit[{extra}]; install it with: pip install {' '.join(missing)}"
+        )

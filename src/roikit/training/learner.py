@@ -1,0 +1,71 @@
+"""One step of training, the same however a batch is split among processes and passes."""
+
+import contextlib
+import math
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from roikit.model.compute import Compute
+from roikit.model.network import Network
+from roikit.model.team import Team
+from roikit.settings.training import Settings
+from roikit.targets.sample import Purpose, generator
+from roikit.training.feed import Inputs
+from roikit.training.solver import Solver
+
+
+class NotFinite(ArithmeticError):
+    """Raised in every process, before any weight changes."""
+
+
+class Learner:
+    def __init__(
+        self,
+        network: Network,
+        parts: tuple[str, ...],
+        settings: Settings,
+        compute: Compute,
+        team: Team,
+    ) -> None:
+        """Only `parts` of the network, such as "rpn", will change."""
+        self._network = compute.place(network)
+        self._parts, self._settings, self._compute, self._team = parts, settings, compute, team
+        network.train_only(parts)
+        self.solver = Solver(network, settings.solver, compute)
+        self._parallel = DistributedDataParallel(network) if team.size > 1 else None
+
+    def learn(self, share: Inputs, step: int, rate: float) -> dict[str, float]:
+        """The whole batch's losses, from this process's `share` of it."""
+        if self._network.settings.head.dropout:
+            rng = generator(self._settings.run.seed, Purpose.DROPOUT, step)
+            torch.manual_seed(int(rng.integers(2**62)) + self._team.rank)
+        passes = share.split(self._settings.process.accumulate)
+        weighted = []
+        for inputs in passes:
+            parallel = self._parallel
+            more_to_come = parallel and inputs is not passes[-1]
+            with parallel.no_sync() if parallel and more_to_come else contextlib.nullcontext():
+                losses = self._losses(parallel or self._network, inputs)
+                weight = len(inputs.sizes) / self._settings.batches.batch_size
+                weighted.append(torch.stack(list(losses.values())) * weight)
+                # The processes' gradients are averaged, and these weights are meant for a sum.
+                self.solver.backward(weighted[-1].sum() * self._team.size)
+
+        own = torch.cat([torch.stack(weighted).detach().sum(dim=0), self.solver.clip()[None]])
+        *values, norm = self._team.total(own.tolist())
+        if not math.isfinite(sum(values) + norm):
+            raise NotFinite("gradient" if math.isfinite(sum(values)) else "loss")
+        self.solver.step(rate)
+        return dict(zip(losses, values, strict=True))
+
+    @torch.no_grad()
+    def rehearse(self, inputs: Inputs) -> dict[str, float]:
+        """The losses, without learning from them."""
+        return {name: float(own) for name, own in self._losses(self._network, inputs).items()}
+
+    def _losses(self, module: torch.nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
+        if not self._network.training:
+            module.train()
+        with self._compute.autocast():
+            return module(*inputs, self._parts)

@@ -1,0 +1,21 @@
+"""Momentum as Caffe has it."""
+
+import torch
+
+
+class CaffeSgd(torch.optim.Optimizer):
+    """`v = momentum · v + rate · (gradient + decay · w)`, and then `w -= v`.
+
+    PyTorch and TensorFlow apply the rate to the velocity instead, so a drop takes effect at once.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weights in group["params"]:
+                state = self.state[weights]
+                if not state:
+                    state["velocity"] = torch.zeros_like(weights)
+                pull = weights.grad.add_(weights, alpha=group["weight_decay"])
+                state["velocity"].mul_(group["momentum"]).add_(pull, alpha=group["lr"])
+                weights.sub_(state["velocity"])

@@ -1,0 +1,31 @@
+"""Each training scheme is a list of stages, and one loop runs them all."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from roikit.settings.training import Scheme
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    trains: tuple[str, ...]  # of backbone, rpn and head; the others stay bit-identical
+    # Where the head's RoIs come from: the RPN as it learns, the dataset, or the stage before.
+    rois: Literal["live", "stored", "handed on"] = "live"
+    restarts: tuple[str, ...] = ()  # modules that go back to the run's first weights
+    ends_at: float = 1.0  # as a share of the whole budget
+
+
+_EVERYTHING = ("backbone", "rpn", "head")
+
+SCHEMES: dict[Scheme, tuple[Stage, ...]] = {
+    "end-to-end": (Stage("end-to-end", _EVERYTHING),),
+    "rpn": (Stage("rpn", ("backbone", "rpn")),),
+    "fast-rcnn": (Stage("fast-rcnn", _EVERYTHING, "stored"),),
+    "alternating": (
+        Stage("rpn", ("backbone", "rpn"), ends_at=0.25),
+        Stage("fast-rcnn", ("backbone", "head"), "handed on", _EVERYTHING, ends_at=0.6),
+        Stage("rpn on the shared trunk", ("rpn",), ends_at=0.8),
+        Stage("head on the shared trunk", ("head",), "handed on", ("head.scores", "head.deltas")),
+    ),
+}
