@@ -1,10 +1,11 @@
 """Progress and notes for people. They go to stderr, which leaves stdout to results."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import rich.progress
 from rich.console import Console
+from rich.progress import Progress
 
 from roikit.errors import Problem, summarise
 
@@ -29,6 +30,12 @@ def warn_about(problems: Sequence[Problem]) -> None:
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Show a passing progress bar over `items` when someone is watching."""
-    if not console.is_terminal:
-        return items
-    return rich.progress.track(items, description, total, console=console, transient=True)
+    if console.is_terminal and not console.quiet:
+        return _tracked(items, description, total)
+    return items
+
+
+def _tracked(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    # Results that are printed meanwhile go above the bar, unless they are meant for a file.
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        yield from bar.track(items, total, description=description)

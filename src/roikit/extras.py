@@ -7,6 +7,5 @@ from roikit.errors import RoikitError
 
 def require(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise RoikitError(
-            f"this needs the extra roikit[{extra}]; install it with: pip install {' '.join(missing)}"
-        )
+        command = f"pip install {' '.join(missing)}"
+        raise RoikitError(f"this needs the extra roikit[{extra}]; install it with: {command}")

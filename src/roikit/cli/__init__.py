@@ -5,7 +5,19 @@ import sys
 from collections.abc import Sequence
 
 from roikit import __version__
-from roikit.cli import check, convert, demo, evaluate, predict, preview, process, train
+from roikit.cli import (
+    check,
+    convert,
+    demo,
+    evaluate,
+    export,
+    legacy,
+    predict,
+    preview,
+    process,
+    propose,
+    train,
+)
 from roikit.errors import RoikitError, SettingsError
 
 COMMANDS = {
@@ -16,6 +28,9 @@ COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "propose": propose,
+    "export": export,
+    "legacy": legacy,
 }
 
 
@@ -24,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = _parser().parse_args(arguments)
     parsed.started = process.start_time(whole_process=arguments is None)
     process.keep_freed_memory()
+    process.print_any_name()
     try:
         return int(COMMANDS[parsed.command].run(parsed) or 0)
     except (RoikitError, OSError) as error:

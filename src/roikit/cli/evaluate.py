@@ -10,6 +10,8 @@ from roikit.settings.data import SourceSettings
 from roikit.settings.training import ComputeSettings
 
 if TYPE_CHECKING:
+    from roikit.detections import Detections
+    from roikit.formats import Dataset
     from roikit.inference import Detector
     from roikit.roidb import RoiDB
 
@@ -23,44 +25,69 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     parser.add_argument("--split", help="by default test, else val, else what the run held back")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML page on the errors")
+    parser.add_argument("--proposals", metavar="FILE", help="stored ones, in place of the RPN's")
+    flags.add_classes(parser)
     flags.add_settings(parser, SourceSettings())
     flags.add_settings(parser, ComputeSettings())
 
 
 def run(parsed: argparse.Namespace) -> None:
-    from roikit.checks.scan import scan
     from roikit.console import say, warn_about
     from roikit.formats import open_dataset
-    from roikit.formats.site import existing
-    from roikit.metrics import evaluate
+    from roikit.formats.results import read_results
+    from roikit.metrics.evaluation import score
 
-    scored = existing(parsed.model)
-    source = flags.section_from(parsed, SourceSettings())
-    dataset = open_dataset(parsed.data, source)
+    dataset = open_dataset(parsed.data, flags.section_from(parsed, SourceSettings()))
+    is_results = _is_results(Path(parsed.model))
     split = parsed.split or dataset.split_for("test", "val")
     if split and not parsed.split:
         say(f"Scoring the {split} split")
-
-    if _is_results(scored):
+    if is_results:
         db = dataset.load(split, with_images=False)
-        evaluation = evaluate(scored, db)
+        found = read_results(parsed.model, db)
+    elif detected := _detected(parsed, dataset, split):
+        db, found = detected
     else:
-        db = scan(dataset.load(split), source.skip_bad).db
-        detector = load_detector(parsed)
-        db = db if split or dataset.names_its_split else _held_back(db, detector)
-        evaluation = evaluate(detector, db)
+        return
+
     warn_about(db.warnings)
+    evaluation = score(db, found)
+    if parsed.report:
+        from roikit.metrics.report import write_report
+
+        write_report(
+            parsed.report,
+            f"{Path(parsed.model).name} on {Path(parsed.data).name}",
+            db,
+            found,
+            evaluation,
+        )
     print(json.dumps(evaluation.to_dict(), indent=2) if parsed.json else evaluation)
 
 
-def load_detector(parsed: argparse.Namespace) -> "Detector":
-    from roikit.inference import Detector
+def _detected(
+    parsed: argparse.Namespace, dataset: "Dataset", split: str | None
+) -> "tuple[RoiDB, list[Detections]] | None":
+    """The images to score, and what the model finds. Under torchrun, None but in the leader."""
+    from roikit.checks.scan import scan
+    from roikit.inference.shared_work import Sharded
+    from roikit.metrics.evaluation import detections_for
+    from roikit.model.team import joined
 
-    return Detector.load(parsed.model, **vars(flags.section_from(parsed, ComputeSettings())))
+    detector = flags.detector_from(parsed)
+    with joined(detector._compute.device) as team:
+        db = scan(dataset.load(split), flags.section_from(parsed, SourceSettings()).skip_bad).db
+        db = db if split or dataset.names_its_split else _held_back(db, detector)
+        db = db.with_proposals(parsed.proposals) if parsed.proposals else db
+        found = detections_for(Sharded(detector, team), db)
+    return (db, found) if team.leads else None
 
 
 def _is_results(path: Path) -> bool:
-    if path.is_dir():
+    from roikit.formats.site import existing
+
+    if path.suffix != ".ckpt" and existing(path).is_dir():  # a TensorFlow checkpoint is no file
         is_run = any((path / name).exists() for name in ("model.safetensors", "settings.toml"))
         return not is_run
     return path.suffix.lower() in (".json", ".txt")

@@ -3,17 +3,40 @@
 import argparse
 from collections.abc import Iterator
 from dataclasses import Field, fields, is_dataclass
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from roikit.settings.flat import flatten, gather
 from roikit.settings.options import Section, updated
-from roikit.settings.training import Settings
+from roikit.settings.training import ComputeSettings, Settings
+
+if TYPE_CHECKING:
+    from roikit.inference import Detector
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a folder, an annotation file or a classic name"
     )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a run folder, a model file or a .caffemodel"
+    )
+    add_classes(parser)
+
+
+def add_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--classes", nargs="+", metavar="NAME", help="a .caffemodel's classes; by default PASCAL's"
+    )
+
+
+def detector_from(parsed: argparse.Namespace) -> "Detector":
+    from roikit.inference import Detector
+
+    compute = section_from(parsed, ComputeSettings())
+    return Detector.load(parsed.model, compute.device, compute.precision, parsed.classes)
 
 
 def add_recipe(parser: argparse.ArgumentParser) -> None:

@@ -72,9 +72,9 @@ def get_output_tb_dir(imdb: Any, weights_filename: str | None = None) -> str:
     return _folder("tensorboard", imdb, weights_filename)
 
 
-def flattened() -> dict[str, Any]:
-    """`cfg` by dotted key."""
-    return _dotted(cfg, cfg)
+def flattened(other: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`cfg`, or another of its shape, by dotted key."""
+    return _dotted(other or cfg, cfg)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """From an image database to a roidb that is ready for training."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from roikit import boxes, images
@@ -15,6 +17,9 @@ from roikit.legacy.imdb import imdb as Imdb
 from roikit.legacy.pascal_voc import BACKGROUND, pascal_voc
 from roikit.targets.match import Verdict, judge_rois, match
 from roikit.targets.statistics import Statistics, sums_by_class
+
+# A roidb holds only class numbers, but a snapshot trained from it should hold the names.
+classes_of_image: dict[str, Sequence[str]] = {}
 
 
 def get_roidb(imdb_name: str, rpn_file: StrPath | None = None) -> tuple[Roidb, Imdb]:
@@ -44,6 +49,7 @@ def prepare_roidb(imdb: Imdb) -> None:
     sizes = {}
     for i, entry in enumerate(imdb.roidb):
         path = entry["image"] = imdb.image_path_at(i)
+        classes_of_image[path] = imdb.classes
         if path not in sizes:
             sizes[path] = images.read_header(path).size
         entry["width"], entry["height"] = sizes[path]

@@ -46,6 +46,8 @@ class Evaluation:
     ap50_11point: float  # the same, as VOC 2007 computed it
     coco: dict[str, float | None]  # ap, ap50, ap75, ap_small, ... ar_large
     classes: dict[str, ClassScore]
+    min_score: float | None  # the threshold with the best F1; None if nothing right was found
+    f1: float
 
     def to_dict(self) -> dict[str, Any]:
         """What `roikit evaluate --json` prints."""
@@ -63,7 +65,8 @@ class Evaluation:
             )
             lines.append(f"{name:<{width}}  {own.objects:>7}  {figures}")
         summary = [f"{name} {_show(self.coco[name])}" for name in coco.SUMMARY[:6]]
-        return "\n".join([*lines, "", f"COCO, on {self.images} images: {', '.join(summary)}"])
+        lines += ["", f"COCO, on {self.images} images: {', '.join(summary)}"]
+        return "\n".join([*lines, f"Best F1 {self.f1:.3f}, at --min-score {_show(self.min_score)}"])
 
 
 def evaluate(detector: Predictor | StrPath, db: RoiDB) -> Evaluation:
@@ -109,12 +112,15 @@ def score(db: RoiDB, found: Sequence[Detections]) -> Evaluation:
         curve = curves.get(label)
         aps = (curve.area(), curve.eleven_point(), float(coco_aps[label])) if curve else ()
         classes[name] = ClassScore(counts[label], detections[label], *aps)
+    min_score, f1 = voc.best_threshold(db, ranking) or (None, 0.0)
     return Evaluation(
         images=len(db),
         ap50=float(np.mean([curve.area() for curve in curves.values()])),
         ap50_11point=float(np.mean([curve.eleven_point() for curve in curves.values()])),
         coco=summary,
         classes=classes,
+        min_score=min_score,
+        f1=f1,
     )
 
 

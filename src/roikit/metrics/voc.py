@@ -62,7 +62,7 @@ class Curve(NamedTuple):
 
 def rank(db: RoiDB, found: Sequence[Detections]) -> Ranking:
     """`found` has one entry for each image, labelled by `db.classes`."""
-    per_image = [_match_image(db, row, detections) for row, detections in enumerate(found)]
+    per_image = [match_image(db, row, detections) for row, detections in enumerate(found)]
     joined = Ranking(*map(np.concatenate, zip(*per_image, strict=True)))
     return joined.take(np.argsort(-joined.scores, kind="stable"))
 
@@ -103,7 +103,8 @@ def best_threshold(db: RoiDB, ranking: Ranking) -> tuple[float, float] | None:
     return float(ranking.scores[best] + following[best]) / 2, float(f1[best])
 
 
-def _match_image(db: RoiDB, row: int, found: Detections) -> Ranking:
+def match_image(db: RoiDB, row: int, found: Detections) -> Ranking:
+    """One image's detections, in their own order."""
     objects, corners = db.objects_of(row), found.boxes.astype(np.float64)
     same_class = objects.labels[:, None] == found.labels
     nearest = match(boxes.iou(objects.boxes, corners) * same_class)

@@ -39,12 +39,15 @@ class Head(nn.Module):
         box_sets = classes if settings.class_specific_boxes else 1
         self.scores = nn.Linear(width, 1 + classes)
         self.deltas = nn.Linear(width, 4 * box_sets)
-        for layer, deviation in ((self.scores, 0.01), (self.deltas, 0.001)):
-            nn.init.normal_(layer.weight, std=deviation)
-            nn.init.zeros_(layer.bias)
+        self.reset_outputs()
         # Deltas are learnt in units of these, which a model file keeps beside the weights.
         self.register_buffer("means", torch.tensor(rois.target_means).repeat(classes, 1))
         self.register_buffer("stds", torch.tensor(rois.target_stds).repeat(classes, 1))
+
+    def reset_outputs(self) -> None:
+        for layer, deviation in ((self.scores, 0.01), (self.deltas, 0.001)):
+            nn.init.normal_(layer.weight, std=deviation)
+            nn.init.zeros_(layer.bias)
 
     def forward(self, features: Features, rois: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each image's (r, 4) RoIs -> (R, 1 + K) logits and (R, K, 4) deltas, all images joined."""

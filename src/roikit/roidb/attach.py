@@ -16,7 +16,7 @@ from roikit.roidb.proposals import Proposals, checked_boxes, with_area
 if TYPE_CHECKING:
     from roikit.roidb.table import RoiDB
 
-_CLASSIC_READERS = {
+CLASSIC_READERS = {
     ".pkl": classic_files.read_rpn,
     ".pickle": classic_files.read_rpn,
     ".mat": classic_files.read_selective_search,
@@ -26,7 +26,7 @@ _CLASSIC_READERS = {
 def proposals_for(db: "RoiDB", source: StrPath | Iterable[ArrayLike]) -> tuple[Proposals, ...]:
     if not isinstance(source, str | os.PathLike):
         return tuple(_matched(db, source, "proposals"))
-    reader = _CLASSIC_READERS.get(Path(source).suffix.lower())
+    reader = CLASSIC_READERS.get(Path(source).suffix.lower())
     if reader is None:
         return tuple(proposal_file.read(source, db))
     edges = (own.astype(np.float32) + classic_files.TO_EDGES for own in reader(source))

@@ -31,9 +31,13 @@ def write(path: StrPath, db: "RoiDB", proposals: Sequence[Proposals]) -> None:
     save_arrays(path, arrays, stamp("proposals", VERSION, {}))
 
 
+def verify(path: StrPath) -> None:
+    read_stamp(path, "proposals", VERSION)
+
+
 def read(path: StrPath, db: "RoiDB") -> list[Proposals]:
     """For each image of `db`, which may be any selection of those that the file was made for."""
-    read_stamp(path, "proposals", VERSION)
+    verify(path)
     arrays = map_arrays(path)
     offsets, stored_keys = arrays["offsets"].tolist(), arrays["keys"].tolist()
     namesakes = defaultdict(list)

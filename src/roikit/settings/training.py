@@ -45,6 +45,7 @@ class SolverSettings:
     learning_rate: Positive = option(2e-4, "the peak learning rate")
     schedule: Literal["cosine", "steps"] = option("cosine", "how the learning rate falls")
     drop_steps: tuple[Count, ...] = option((), "the steps after which that schedule drops it")
+    drop_every: Count = option(0, "or the steps between its drops")
     gamma: Positive = option(0.1, "the factor of each drop")
     momentum: Share = option(0.9, "of both kinds of SGD")
     weight_decay: NonNegative = option(0.05, "decay of weights")

@@ -10,8 +10,9 @@ from roikit.model.compute import Compute
 from roikit.model.network import Network
 from roikit.model.team import Team
 from roikit.settings.training import Settings
-from roikit.targets.sample import Purpose, generator
+from roikit.targets.sample import Purpose
 from roikit.training.feed import Inputs
+from roikit.training.seeds import seed_torch
 from roikit.training.solver import Solver
 
 
@@ -38,8 +39,8 @@ class Learner:
     def learn(self, share: Inputs, step: int, rate: float) -> dict[str, float]:
         """The whole batch's losses, from this process's `share` of it."""
         if self._network.settings.head.dropout:
-            rng = generator(self._settings.run.seed, Purpose.DROPOUT, step)
-            torch.manual_seed(int(rng.integers(2**62)) + self._team.rank)
+            own_turn = step * self._team.size + self._team.rank
+            seed_torch(self._settings.run.seed, Purpose.DROPOUT, own_turn)
         passes = share.split(self._settings.process.accumulate)
         weighted = []
         for inputs in passes:

@@ -20,7 +20,7 @@ Figures = Mapping[str, float]
 
 
 class Log:
-    """It keeps its state in the run's `position`, so a resumed run logs what an unbroken one would."""
+    """Its state is in the run's `position`, so a resumed run logs what an unbroken one would."""
 
     def __init__(
         self, folder: RunFolder | None, position: Position, settings: ProcessSettings

@@ -10,11 +10,13 @@ from roikit.console import say
 from roikit.inference.shared_work import Sharded
 from roikit.roidb import RoiDB
 from roikit.settings.flat import apply
+from roikit.targets.sample import Purpose
 from roikit.training.feed import Feed
 from roikit.training.learner import Learner
 from roikit.training.log import Log
 from roikit.training.loop import Loop
 from roikit.training.pace import ClockPace, StepPace, total_steps
+from roikit.training.seeds import seed_torch
 from roikit.training.stages import Stage
 from roikit.training.state import Run
 
@@ -62,9 +64,11 @@ def _handed_on(run: Run, db: RoiDB, starts: bool) -> RoiDB:
 @torch.no_grad()
 def _prepare_network(run: Run, stage: Stage, feed: Feed) -> None:
     network = run.model.network
-    first = run.first_network() if stage.restarts else network
-    for name in stage.restarts:
-        network.get_submodule(name).load_state_dict(first.get_submodule(name).state_dict())
+    if stage.restarts == "everything":
+        network.load_state_dict(run.first_network().state_dict())
+    elif stage.restarts == "outputs":
+        seed_torch(run.settings.run.seed, Purpose.NETWORK, 1)
+        network.head.reset_outputs()
     if feed.batches.target_means is not None:
         network.head.means.copy_(torch.tensor(feed.batches.target_means))
         network.head.stds.copy_(torch.tensor(feed.batches.target_stds))

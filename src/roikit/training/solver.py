@@ -30,6 +30,7 @@ class Solver:
         if settings.schedule == "cosine":
             return settings.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
         drops = sum(step >= own for own in settings.drop_steps)
+        drops += step // settings.drop_every if settings.drop_every else 0
         return settings.learning_rate * warmth * settings.gamma**drops
 
     def backward(self, loss: Tensor) -> None:

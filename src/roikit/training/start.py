@@ -20,7 +20,8 @@ from roikit.model.trunks import Weights
 from roikit.settings.flat import flatten
 from roikit.settings.presets import model_settings, preset_like
 from roikit.settings.training import RunSettings, Settings
-from roikit.targets.sample import Purpose, generator
+from roikit.targets.sample import Purpose
+from roikit.training.seeds import seed_torch
 
 _FITTED_AFRESH = ("image_size", "max_size", "anchor_sizes", "anchor_ratios")
 
@@ -33,7 +34,7 @@ class Start:
     detector: Model | None = None
 
     def network(self, settings: Settings, classes: tuple[str, ...]) -> Network:
-        torch.manual_seed(int(generator(settings.run.seed, Purpose.NETWORK).integers(2**63)))
+        seed_torch(settings.run.seed, Purpose.NETWORK)
         try:
             network = Network(settings.model, len(classes), self.classifier)
             if self.detector:

@@ -1,0 +1,23 @@
+"""Write a model as one self-contained ONNX file."""
+
+import argparse
+
+from roikit.cli import flags
+from roikit.errors import SettingsError
+from roikit.extras import require
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    flags.add_model(parser)
+    parser.add_argument("--out", required=True, metavar="FILE", help="such as model.onnx")
+
+
+def run(parsed: argparse.Namespace) -> None:
+    if not parsed.out.lower().endswith(".onnx"):
+        raise SettingsError(f"--out must end in .onnx, unlike {parsed.out}")
+    require("onnx", "onnx", "onnxruntime")
+    from roikit.inference import Detector
+    from roikit.inference.export import export
+
+    export(Detector.load(parsed.model, "cpu", "float32", parsed.classes), parsed.out)
+    print(parsed.out)

@@ -1,0 +1,19 @@
+"""Run one of the originals' commands, or a script written for them."""
+
+import argparse
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "script",
+        metavar="SCRIPT",
+        help="run, train_net, trainval_net, train_faster_rcnn_alt_opt, test_net, rpn_generate, "
+        "eval_recall or reval",
+    )
+    parser.add_argument("arguments", nargs="...", metavar="FLAGS", help="--help lists them")
+
+
+def run(parsed: argparse.Namespace) -> None:
+    from roikit.legacy.commands import run_command
+
+    run_command(parsed.script, parsed.arguments)

@@ -1,0 +1,145 @@
+"""What `roikit predict` writes, an image at a time, so that memory stays bounded."""
+
+import csv
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from roikit import images
+from roikit.detections import Detections
+from roikit.drawing import draw_detections
+from roikit.errors import DataError
+from roikit.files import atomic, read_text, write_text
+from roikit.formats import write
+from roikit.formats.finder import fold
+from roikit.roidb import Objects, RoiDB
+from roikit.settings.data import Format
+
+PICTURE_SUFFIX = ".detections.jpg"
+
+
+class Prediction(NamedTuple):
+    file: Path
+    relative: Path  # to the folder that holds all the images
+    pixels: np.ndarray
+    found: Detections
+
+    @property
+    def size(self) -> images.Size:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+
+Output = Callable[[Prediction], object]
+
+
+def pictures(out: Path, classes: Sequence[str]) -> Output:
+    def save(own: Prediction) -> None:
+        drawn = draw_detections(own.pixels, own.found, classes)
+        images.save(out / f"{own.relative}{PICTURE_SUFFIX}", drawn)
+
+    return save
+
+
+@contextmanager
+def json_list(stream: TextIO, classes: Sequence[str]) -> Iterator[Output]:
+    separator = ""
+
+    def add(own: Prediction) -> None:
+        nonlocal separator
+        columns = (own.found.labels.tolist(), own.found.scores.tolist(), own.found.boxes.tolist())
+        detections = [
+            {"class": classes[label], "score": round(score, 5), "box": [round(x, 2) for x in box]}
+            for label, score, box in zip(*columns, strict=True)
+        ]
+        image = {"image": str(own.file), "width": own.size[0], "height": own.size[1]}
+        stream.write(separator + json.dumps({**image, "detections": detections}))
+        separator = ",\n"
+
+    stream.write("[")
+    yield add
+    stream.write("]\n")
+
+
+@contextmanager
+def json_file(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", encoding="utf-8") as stream,
+        json_list(stream, classes) as add,
+    ):
+        yield add
+
+
+@contextmanager
+def counts_csv(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+    # Excel takes a file for UTF-8 only if it starts with the mark.
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
+    ):
+        rows = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+        rows.writerow(["image", *map(_as_text, classes)])
+
+        def add(own: Prediction) -> None:
+            counts = np.bincount(own.found.labels, minlength=len(classes)).tolist()
+            rows.writerow([_as_text(own.relative.as_posix()), *counts])
+
+        yield add
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run =1+1, and make a number or a date of 007 or 1-2."""
+    is_file_name = name[:1].isdigit() and name.lower().endswith(images.SUFFIXES)
+    return name if name[:1].isalpha() or is_file_name else f"'{name}"
+
+
+@contextmanager
+def labels(
+    out: Path, to: Format, classes: Sequence[str], relative: Sequence[Path]
+) -> Iterator[Output]:
+    """For the images at these `relative` paths. No label file is ever replaced."""
+    suffix = {"voc": ".xml", "yolo": ".txt"}.get(to)
+    names_file, coco_file = out / "classes.txt", out / "instances.json"
+    _refuse_clashes(
+        [(out / own).with_suffix(suffix) for own in relative] if suffix else [coco_file]
+    )
+    if to == "yolo":
+        listed = "".join(f"{name}\n" for name in classes)
+        if names_file.exists() and read_text(names_file).split() != listed.split():
+            _refuse_clashes([names_file])
+        write_text(names_file, listed)
+    gathered: list[tuple[str, images.Size, Objects]] = []
+
+    def add(own: Prediction) -> None:
+        objects = Objects.of(own.found.boxes, own.found.labels)
+        if suffix is None:
+            gathered.append((own.relative.as_posix(), own.size, objects))
+            return
+        found = write.labels_of(RoiDB.of(classes, [os.fspath(own.file)], [own.size], [objects]), 0)
+        if to == "voc":
+            text = write.voc_xml(own.file.name, own.size, found).decode()
+        else:
+            text = write.yolo_text(own.size, found, classes)
+        write_text((out / own.relative).with_suffix(suffix), text)
+
+    yield add
+    if gathered:
+        paths, sizes, objects = zip(*gathered, strict=True)
+        write_text(coco_file, write.coco_json(RoiDB.of(classes, paths, sizes, objects), paths))
+
+
+def _refuse_clashes(files: Sequence[Path]) -> None:
+    taken = set()
+    for file in files:
+        if file.exists():
+            raise DataError.of("not-empty", file, "this label file exists; choose another --out")
+        if fold(str(file)) in taken:
+            raise DataError.of(
+                "ambiguous", file, "two images would share this label file; rename one"
+            )
+        taken.add(fold(str(file)))

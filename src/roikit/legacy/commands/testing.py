@@ -1,0 +1,164 @@
+"""The commands that test and evaluate."""
+
+import argparse
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roikit.console import say, warn
+from roikit.errors import DataError
+from roikit.legacy import config, testing
+from roikit.legacy.commands.parser import Parser, configure, device_of, truth
+from roikit.legacy.config import cfg, get_output_dir
+from roikit.legacy.defaults import Flavour
+from roikit.legacy.factory import get_imdb
+from roikit.legacy.imdb import imdb as Imdb
+from roikit.legacy.pascal_voc import write_pickle
+from roikit.roidb.pickles import read_pickle
+
+if TYPE_CHECKING:
+    from roikit.inference import Detector
+
+_POLL_SECONDS = 10
+
+
+def test_net(arguments: Sequence[str]) -> None:
+    """Detect and evaluate. The flag that names the weights tells which original is meant."""
+    parser = _network_parser("test_net", test_net.__doc__)
+    parser.add_argument("--model", help="the weights, in tf-faster-rcnn")
+    parser.add_argument("--weights", help="the weights, in Faster-RCNN_TF")
+    parser.add_argument("--network", help="not needed: the weights tell it")
+    parser.add_argument("--tag", help="a folder of the output, in tf-faster-rcnn")
+    parser.add_argument("--comp", action="store_true", help="keep the result files")
+    parser.add_argument("--vis", action="store_true", help="write pictures of the detections")
+    parser.add_argument("--num_dets", type=int, help="the most detections in one image")
+    parsed = parser.read(arguments)
+    if not (weights := parsed.model or parsed.weights or parsed.net):
+        parser.error("name the weights with --net, --model or --weights")
+    flavour = Flavour.TF if parsed.model else Flavour.FRTF if parsed.weights else Flavour.PY
+    configure(parsed, flavour)
+
+    imdb = get_imdb(parsed.imdb)
+    imdb.competition_mode(parsed.comp)
+    net = _load(weights, parsed, imdb)
+    if not testing.uses_rpn():
+        _choose_proposals(imdb, net)
+    tag = [parsed.tag or "default"] if flavour == Flavour.TF else []
+    net.name = os.path.join(*tag, Path(weights).stem)  # type: ignore[attr-defined]
+    usual = 300 if flavour == Flavour.FRTF else 100
+    most = usual if parsed.num_dets is None else parsed.num_dets
+    testing.test_net(net, imdb, most, 0.0 if flavour == Flavour.TF else 0.05, parsed.vis)
+
+
+def rpn_generate(arguments: Sequence[str]) -> None:
+    """Write an RPN's proposals as a pickle."""
+    parser = _network_parser("rpn_generate", rpn_generate.__doc__)
+    parsed = parser.read(arguments)
+    if not parsed.net:
+        parser.error("name the weights with --net")
+    configure(parsed, Flavour.PY)
+    imdb, name = get_imdb(parsed.imdb), Path(parsed.net).stem
+    net = _load(parsed.net, parsed, imdb)
+    write_proposals(
+        net, imdb, os.path.join(get_output_dir(imdb, name), f"{name}_rpn_proposals.pkl")
+    )
+
+
+def write_proposals(net: "Detector", imdb: Imdb, path: str) -> None:
+    with config.changed({"TEST.RPN_PRE_NMS_TOP_N": -1, "TEST.RPN_POST_NMS_TOP_N": 2000}):
+        write_pickle(path, testing.imdb_proposals(net, imdb))
+    print(f"Wrote RPN proposals to {path}")
+
+
+def eval_recall(arguments: Sequence[str]) -> None:
+    """Print the recall of stored proposals."""
+    parser = Parser("eval_recall", eval_recall.__doc__)
+    parser.add_argument("--method", help="by default selective_search, or rpn with --rpn-file")
+    parser.add_argument("--rpn-file", help="a pickle of proposals")
+    parser.add_imdb("voc_2007_test")
+    parsed = parser.read(arguments)
+    configure(parsed, Flavour.PY)
+    imdb, method = (
+        get_imdb(parsed.imdb),
+        parsed.method or ("rpn" if parsed.rpn_file else "selective_search"),
+    )
+    imdb.set_proposal_method(method)
+    imdb.config["rpn_file"] = parsed.rpn_file
+    result = imdb.evaluate_recall()
+    print(f"Method: {method}\nAverageRec: {result['ar']:.3f}")
+    for threshold, recall in zip(result["thresholds"][::2], result["recalls"][::2], strict=True):
+        print(f"Recall@{threshold:.1f}: {recall:.3f}")
+
+
+def reval(arguments: Sequence[str]) -> None:
+    """Evaluate the detections.pkl that test_net left."""
+    parser = Parser("reval", reval.__doc__)
+    parser.add_argument("output_dir", help="the folder that holds it")
+    parser.add_argument("--matlab", action="store_true", help="accepted; MATLAB is never run")
+    parser.add_argument("--comp", action="store_true", help="keep the result files")
+    parser.add_argument("--nms", action="store_true", help="apply TEST.NMS first")
+    parser.add_imdb("voc_2007_test")
+    parsed = parser.read(arguments)
+    configure(parsed, Flavour.PY)
+    imdb, file = get_imdb(parsed.imdb), os.path.join(parsed.output_dir, "detections.pkl")
+    imdb.competition_mode(parsed.comp)
+    imdb.config["matlab_eval"] = parsed.matlab
+    all_boxes = read_pickle(file)
+    counts = (
+        [len(own) for own in all_boxes if isinstance(own, list)]
+        if isinstance(all_boxes, list)
+        else []
+    )
+    if counts != [imdb.num_images] * imdb.num_classes:
+        raise DataError.of(
+            "bad-results", file, f"it is not for the classes and images of {imdb.name}"
+        )
+    all_boxes = testing.apply_nms(all_boxes, cfg.TEST.NMS) if parsed.nms else all_boxes
+    imdb.evaluate_detections(all_boxes, os.path.abspath(parsed.output_dir))
+
+
+def _network_parser(name: str, description: str | None) -> Parser:
+    parser = Parser(name, description)
+    parser.add_argument("--net", help="a snapshot or a .caffemodel")
+    parser.add_argument("--def", dest="definition", help="not needed: the weights tell the network")
+    parser.add_argument(
+        "--wait", type=truth, default=True, help="False: do not wait for the weights"
+    )
+    parser.add_imdb("voc_2007_test")
+    parser.add_device()
+    parser.add_config()
+    return parser
+
+
+def _load(weights: str, parsed: argparse.Namespace, imdb: Imdb) -> "Detector":
+    from roikit.inference import Detector
+    from roikit.model.pretrained import refuse_tensorflow
+
+    if parsed.definition:
+        say("--def is ignored: the weights tell the network, and Caffe graphs are not interpreted")
+    # Old shell scripts still ask for a snapshot by its old suffix.
+    spellings = [Path(weights), Path(weights).with_suffix(".safetensors")]
+    while (
+        not any(own.exists() for own in spellings)
+        and parsed.wait
+        and not getattr(parsed, "model", None)
+    ):
+        refuse_tensorflow(weights)
+        say(f"Waiting for {weights} to exist (--wait False gives up instead)")
+        time.sleep(_POLL_SECONDS)
+    path = next((own for own in spellings if own.exists()), spellings[0])
+    classes = imdb.classes[1:] if path.suffix == ".caffemodel" else None
+    return Detector.load(path, device_of(parsed), classes=classes)
+
+
+def _choose_proposals(imdb: Imdb, net: "Detector") -> None:
+    imdb.set_proposal_method(cfg.TEST.PROPOSAL_METHOD)
+    try:
+        _ = imdb.roidb
+    except DataError as error:
+        if "rpn" not in net._model.trained or error.problems[0].kind != "unreadable-file":
+            raise
+        warn(f"{error}; using the network's RPN, as TEST.HAS_RPN would")
+        cfg.TEST.HAS_RPN = True
