@@ -1,13 +1,21 @@
 """Small datasets and settings that many tests share."""
 
 import json
+import zlib
 
 import numpy as np
+import safetensors.torch
+import torch
 from PIL import Image
 
 from roikit.arrays import offsets_of
 from roikit.boxes import area
+from roikit.inference import Detector
+from roikit.inference.model_file import Model
+from roikit.model.compute import Compute
+from roikit.model.network import Network
 from roikit.roidb import Objects, RoiDB
+from roikit.settings.presets import model_settings
 
 # A network that takes a step in milliseconds and needs no download.
 TINY = {
@@ -142,3 +150,84 @@ class Port:
         layer.setup(bottom, top)
         layer.forward(bottom, top)
         return [own.data for own in top]
+
+
+def random_detector(preset, classes=("cat", "dog"), **changes):
+    """An untrained network with a small head, whose scores are spread out."""
+    torch.manual_seed(0)
+    small = {"image_size": 96, "head_width": 32, "second_width": 0, "test_proposals": 40}
+    network = Network(model_settings(preset, small | changes), len(classes))
+    for layer in (network.rpn.objectness, network.head.scores):
+        layer.weight.data *= 5
+    return Detector(Model(network, classes), Compute(torch.device("cpu"), torch.float32))
+
+
+def tensors(file):
+    return safetensors.torch.load_file(file / "model.safetensors" if file.is_dir() else file)
+
+
+def records(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def as_caffemodel(layers, encoding="layer"):
+    """The bytes of a weights file, from each layer's arrays. It shares no code with the reader."""
+
+    def varint(value):
+        return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + varint(value // 128)
+
+    def field(number, data):
+        return varint(number * 8 + 2) + varint(len(data)) + data
+
+    def blob(array):
+        values = field(5, array.astype("<f4").tobytes())
+        if encoding == "layer":
+            return values + field(7, field(1, b"".join(map(varint, array.shape))))
+        shape = (1,) * (4 - array.ndim) + array.shape
+        return b"".join(varint(8 * k) + varint(side) for k, side in enumerate(shape, 1)) + values
+
+    def layer(name, arrays):
+        outer, name_field, blob_field = {"layer": (100, 1, 7), "v1": (2, 4, 6), "v0": (1, 1, 50)}[
+            encoding
+        ]
+        body = field(name_field, name.encode()) + b"".join(
+            field(blob_field, blob(own)) for own in arrays
+        )
+        return field(2, field(outer, body)) if encoding == "v0" else field(outer, body)
+
+    return field(1, b"net") + b"".join(layer(*own) for own in layers.items())
+
+
+def made_weights(shapes):
+    """A weight and a bias for each layer, by the rule of the recorded Caffe networks."""
+    layers = {}
+    for name, shape in shapes.items():
+        rng = np.random.RandomState(zlib.crc32(name.encode()))
+        weight = rng.standard_normal(shape) * np.sqrt(2 / np.prod(shape[1:]))
+        layers[name] = [weight.astype("f4"), (rng.standard_normal(shape[0]) * 0.1).astype("f4")]
+    return layers
+
+
+ZF_CLASSIFIER = {
+    "conv1": (96, 3, 7, 7),
+    "conv2": (256, 96, 5, 5),
+    "conv3": (384, 256, 3, 3),
+    "conv4": (384, 384, 3, 3),
+    "conv5": (256, 384, 3, 3),
+    "fc6": (4096, 9216),
+    "fc7": (4096, 4096),
+}
+
+SOLVER = """train_net: "models/pascal_voc/ZF/faster_rcnn_end2end/train.prototxt"
+base_lr: 0.001
+lr_policy: "step"
+gamma: 0.1
+stepsize: 50000
+display: 20
+average_loss: 100
+momentum: 0.9
+weight_decay: 0.0005
+snapshot: 0
+snapshot_prefix: "zf_faster_rcnn"
+iter_size: 2
+"""

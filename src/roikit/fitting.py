@@ -16,10 +16,11 @@ from roikit.settings.training import Budget, Settings
 SMALL_PERCENTILE, LARGE_PERCENTILE = 5, 95
 SCALE_JITTER = (0.8, 0.9, 1.0, 1.1, 1.2)
 
-# By neck: the size in pixels at which small objects should be seen, and the short sides allowed.
+# By neck: the pixels across which small objects should be seen, and the short sides allowed.
 _SMALL_OBJECT_PIXELS = {"merge": 20, "pyramid": 32}
-_IMAGE_SIZES = {"merge": (224, 640), "pyramid": (480, 800)}
-_CELLS_ACROSS_SMALL_OBJECT = 2.5
+_IMAGE_SIZES = {"merge": (224, 1024), "pyramid": (480, 800)}
+# Training on windows costs the same at any image size, for as long as objects fit in them.
+_WINDOW, _LONG_OBJECT_PIXELS = 160, 96
 _PYRAMID_TOP_STRIDE = 64
 
 
@@ -30,7 +31,7 @@ def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
         recipe |= {"frozen_stride": 0, "frozen_convs": 0}
     chosen = overlay(recipe, {name: own for name, own in given.items() if own is not None})
     settings = apply(Settings(), chosen)
-    for rule in (_budget, _image_size, _scales, _stride, _anchors, _limits):
+    for rule in (_budget, _image_size, _scales, _crop, _stride, _anchors, _limits):
         fitted = rule(db, settings, chosen)
         settings = apply(settings, {k: v for k, v in fitted.items() if chosen.get(k) is None})
     return settings
@@ -73,15 +74,18 @@ def _budget(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[st
 
 
 def _image_size(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The smallest size at which small objects can still be made out."""
+    """Large enough to make out small objects, and larger while that costs training nothing."""
     if "scales" in chosen:
         return {"image_size": round(float(np.median(settings.batches.scales)))}
     neck = settings.model.backbone.neck
     if neck == "none":
         return {}
     least, most = _IMAGE_SIZES[neck]
-    small_share, _ = _size_range(_trained_sides(db, short_side=1))
-    wanted = _SMALL_OBJECT_PIXELS[neck] / small_share
+    shares = _trained_sides(db, short_side=1)
+    wanted = _SMALL_OBJECT_PIXELS[neck] / _size_range(shares)[0]
+    if _trains_on_windows(settings):
+        all_detail = np.median(db.sizes.min(axis=1))
+        wanted = max(wanted, min(_LONG_OBJECT_PIXELS / _long_side(shares), all_detail))
     return {"image_size": _rounded(min(max(wanted, least), most), 16)}
 
 
@@ -95,13 +99,28 @@ def _scales(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[st
     return {"scales": scales, "max_size": _rounded(largest * min(elongation, 4), 16)}
 
 
+def _crop(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    if not _trains_on_windows(settings):
+        return {}
+    side = max(_rounded(1.05 * _long_side(_sides_as_seen(db, settings)), 16), _WINDOW)
+    return {"crop": side if side < settings.batches.max_size else 0}
+
+
+def _trains_on_windows(settings: Settings) -> bool:
+    """Stored proposals belong to whole images."""
+    return settings.model.backbone.neck == "merge" and settings.run.scheme != "fast-rcnn"
+
+
+def _long_side(sides: np.ndarray) -> float:
+    return float(np.percentile(sides.max(axis=1), LARGE_PERCENTILE))
+
+
 def _stride(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The coarsest map on which a small object still spans a few cells."""
+    """A finer map only where small objects would fall between the cells."""
     small, _ = _size_range(_sides_as_seen(db, settings))
     if settings.model.backbone.neck == "pyramid":
         return {"stride": 8 if small >= 64 else 4}
-    roomy = [stride for stride in (8, 16) if small >= _CELLS_ACROSS_SMALL_OBJECT * stride]
-    return {"stride": max(roomy, default=8 if small >= 12 else 4)}
+    return {"stride": 8 if small >= 12 else 4}
 
 
 def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:

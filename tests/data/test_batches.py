@@ -56,6 +56,33 @@ def test_boxes_follow_their_pixels(db):
     assert flips == {False, True}
 
 
+@given(st.integers(0, 999), st.booleans(), st.booleans(), st.sampled_from([0, 40, 100]))
+def test_boxes_follow_their_pixels_through_turns_and_crops(db, step, upend, turn, crop):
+    augment = {"vertical_flip": upend, "quarter_turns": turn, "crop": crop}
+    batch = roikit.Batches(db, 2, scales=(64, 128), **augment)[step]
+    for image, boxes in zip(batch.images, batch.boxes, strict=True):
+        inner, outer = np.zeros((2, *image.shape[:2]), bool)
+        for x1, y1, x2, y2 in boxes.round().astype(int):
+            inner[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)] = True
+            outer[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
+        white = image[..., 0] > 160
+        assert white[inner].all()
+        assert not white[~outer].any()
+
+
+def test_most_crops_hold_a_whole_object_and_cut_ones_are_ignored(tmp_path):
+    write_voc(tmp_path / "a.png")
+    widths = []
+    for batch in itertools.islice(
+        roikit.Batches(roikit.load(tmp_path), 1, scales=(64,), crop=32), 200
+    ):
+        assert batch.images.shape == (1, 32, 32, 3)
+        for (x1, y1, x2, y2), ignored in zip(batch.boxes[0], batch.ignored[0], strict=True):
+            assert ignored == ((x2 - x1) * (y2 - y1) < 0.7 * 30 * 22)
+            widths.append(x2 - x1)
+    assert 160 < widths.count(30) < len(widths) < 200
+
+
 def test_a_batch_says_what_it_holds(db):
     batch = roikit.Batches(db, 6, scales=(128,), shuffle=False, flip=False)[0]
     assert batch.indices.tolist() == [0, 1, 2, 3, 4, 5]

@@ -47,7 +47,7 @@ def test_resolved_settings_give_the_same_run_again(tmp_path):
 
 
 def test_small_objects_get_larger_images_and_a_finer_stride():
-    small, large = (fitting.resolve(objects_of_size(side), {}).model for side in (14, 250))
+    small, large = (fitting.resolve(objects_of_size(side), {}).model for side in (5, 250))
     assert small.input.image_size > large.input.image_size
     assert small.backbone.stride < large.backbone.stride
 
@@ -65,3 +65,10 @@ def test_what_is_given_is_not_fitted():
     given = {"anchor_sizes": (11.0,), "stride": 4, "image_size": 111}
     settings = flatten(fitting.resolve(objects_of_size(250), given))
     assert {name: settings[name] for name in given} == given
+
+
+def test_training_windows_have_room_for_the_objects():
+    small, large = (fitting.resolve(objects_of_size(side), {}).batches for side in (30, 380))
+    assert small.crop == 160 < min(small.scales)
+    assert large.crop >= 380 * 1.2 * 224 / 480
+    assert fitting.resolve(objects_of_size(30), {"scheme": "fast-rcnn"}).batches.crop == 0

@@ -8,6 +8,8 @@ import roikit.legacy
 from roikit.legacy import aliases, config
 from roikit.legacy.defaults import Flavour
 
+from support import CAT, DOG, write_text, write_voc
+
 
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
@@ -41,6 +43,20 @@ def devkit(shared, tmp_path):
             tree.write(folder / f"Annotations/{name}.xml")
 
     return flag
+
+
+@pytest.fixture
+def pets(tmp_path):
+    """A devkit of three images for training and two for testing."""
+    folder = tmp_path / "data/VOCdevkit2007/VOC2007"
+    for split, names in {"trainval": "abc", "test": "de"}.items():
+        write_text(folder / f"ImageSets/Main/{split}.txt", "\n".join(names) + "\n\n")
+        for name in names:
+            objects = [CAT, ("Ferret", DOG[1])]
+            write_voc(
+                folder / f"JPEGImages/{name}.jpg", objects, xml=folder / f"Annotations/{name}.xml"
+            )
+    return folder
 
 
 class Case:

@@ -1,4 +1,3 @@
-import json
 import shutil
 import tomllib
 
@@ -16,11 +15,7 @@ from roikit.training import loop, pace
 from roikit.training.data import prepare
 from roikit.training.validation import Validation
 
-from support import CAT, DOG, TINY, TINY_FLAGS, write_text, write_voc
-
-
-def records(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+from support import CAT, DOG, TINY, TINY_FLAGS, records, write_text, write_voc
 
 
 def test_it_learns_to_find_shapes_that_it_has_not_seen(tmp_path):

@@ -10,6 +10,8 @@ from roikit.images import Size
 from roikit.settings.data import BatchSettings
 from roikit.turns import Turn
 
+AIMED_CROPS = 0.875  # the rest teach the background that lies far from every object
+
 
 @dataclass(frozen=True)
 class View:
@@ -20,7 +22,7 @@ class View:
     resized: Size  # of the whole turned image
     origin: tuple[int, int]  # of the window that is shown
     size: Size  # of that window
-    gains: tuple[float, ...]  # of red, green and blue
+    brightness: float
 
     @classmethod
     def draw(
@@ -40,9 +42,8 @@ class View:
             upend=(upend and settings.vertical_flip) ^ half,
         )
         brightness = 1 + settings.brightness * rng.uniform(-1, 1)
-        gains = tuple(brightness * (1 + settings.tint * rng.uniform(-1, 1, 3)))
         size = images.fitted_size(turn.size(source_size), short_side, settings.max_size)
-        whole = cls(source_size, turn, size, (0, 0), size, gains)
+        whole = cls(source_size, turn, size, (0, 0), size, brightness)
         return whole._cropped(settings.crop, objects, rng) if settings.crop else whole
 
     @property
@@ -64,16 +65,16 @@ class View:
             images.resize(turned, self.size, out=shown)
         else:
             shown[:] = images.resize(turned, self.resized)[top : top + height, left : left + width]
-        if self.gains != (1, 1, 1):
-            cv2.transform(shown, np.diag(self.gains), dst=shown)
+        if self.brightness != 1:
+            cv2.convertScaleAbs(shown, shown, self.brightness)
         canvas[height:] = 0
         canvas[:height, width:] = 0
 
     def _cropped(self, side: int, objects: np.ndarray, rng: np.random.Generator) -> "View":
-        """Any window that holds one object, drawn at random; any at all if there is none."""
+        """Any window that holds one object, drawn at random; or now and then any at all."""
         size = np.minimum(self.resized, side)
         first, last = np.zeros(2), self.resized - size
-        if len(objects):
+        if len(objects) and rng.random() < AIMED_CROPS:
             box = self.move(objects[rng.integers(len(objects), size=1)])[0]
             bounds = np.sort([box[2:] - size, box[:2]], axis=0)
             first, last = bounds.clip(0, last)

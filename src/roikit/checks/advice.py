@@ -35,7 +35,10 @@ def advice(db: RoiDB, model: ModelSettings) -> Iterator[Problem]:
     unmatched = counted & ~small & (_best_anchor_iou(sides, model) < LEAST_ANCHOR_IOU)
     if unmatched.sum() > _NOTABLE_SHARE * counted.sum():
         seen = counted & ~small
-        spans = [(sizes[seen], len(model.rpn.anchor_sizes)), (sides[seen, 1] / sides[seen, 0], 5)]
+        spans = [
+            (sizes[seen], max(len(model.rpn.anchor_sizes), 3)),
+            (sides[seen, 1] / sides[seen, 0], 5),
+        ]
         anchor_sizes, ratios = (_spanning(*span) for span in spans)
         message = (
             f"no anchor fits {unmatched.sum()} objects to an IoU of {LEAST_ANCHOR_IOU}; "

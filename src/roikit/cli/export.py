@@ -15,7 +15,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> None:
     if not parsed.out.lower().endswith(".onnx"):
         raise SettingsError(f"--out must end in .onnx, unlike {parsed.out}")
-    require("onnx", "onnx", "onnxruntime")
+    require("onnx", "onnx", "onnxruntime", "onnxscript")
     from roikit.inference import Detector
     from roikit.inference.export import export
 

@@ -35,7 +35,7 @@ def run(parsed: argparse.Namespace) -> None:
     if db.objects.ignored.all():
         raise DataError.of("no-labels", parsed.data, "these images have no objects to show")
     db = db.with_proposals(asked.run.proposals) if asked.run.proposals else db
-    settings = fitting.resolve(db, given)
+    settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
     images.save(parsed.out, preview(batches, parsed.count, db.classes, model, seed))

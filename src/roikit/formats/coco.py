@@ -72,7 +72,19 @@ def _looks_like_coco(file: Path) -> bool:
             start = opened.read(16384).replace(b"\0", b"")
     except OSError as error:
         raise unreadable(file, error) from None
-    return start.find(b"{") < start.find(b"[") and bool(_USUAL_LIST.search(start))
+    lists = set(_USUAL_LIST.findall(start)) if start.find(b"{") < start.find(b"[") else set()
+    if lists == {b"categories"}:  # a long list of them, or all that Label Studio's notes hold
+        return (
+            len(
+                set(
+                    _USUAL_LIST.findall(
+                        read_bytes(file, limits.JSON_FILE_BYTES).replace(b"\0", b"")
+                    )
+                )
+            )
+            > 1
+        )
+    return bool(lists)
 
 
 def _read_part(file: Path, split: str | None, site: Site) -> Contents:

@@ -1,5 +1,6 @@
 """YOLO: one text file for each image, with a class number and a box in fractions on each row."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -31,7 +32,7 @@ def find(site: Site) -> Layout:
         return Layout([])
 
     project = Project(site)
-    parts, lists = [], splits.loose_lists(site.tree, site.home)
+    parts, lists = [], _lists_above(list(groups), site)
     for folder, files in groups.items():
         description = project.description_for(folder)
         declared = list(description.splits()) if description else []
@@ -75,6 +76,13 @@ def _looks_like_yolo(file: Path) -> bool:
         return bool(_ROW_START.search(read_bytes(file)[:1000].replace(b"\0", b"")))
     except DataError:
         return True  # so that its fault is reported
+
+
+def _lists_above(folders: list[Path], site: Site) -> dict[str, list[Path]]:
+    """Darknet keeps train.txt beside the folder of images, wherever that is."""
+    top = Path(os.path.commonpath(folders))
+    above = [own for own in (top, *top.parents) if own.is_relative_to(site.home)] or [site.home]
+    return next(filter(None, (splits.loose_lists(site.tree, own) for own in reversed(above))), {})
 
 
 def _declared_lists(declared: list[tuple[str, Path]], site: Site) -> dict[str, list[Path]]:

@@ -38,10 +38,12 @@ class NormedConv(FrozenNorm):
         super().__init__(norm, conv.bias)
         self.weight = conv.weight
         self.weight.data.masked_fill_(self.weight.abs() < _NEGLIGIBLE, 0)
-        self.geometry: tuple[Any, ...] = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        self.stride = conv.stride
+        self.geometry: tuple[Any, ...] = (conv.padding, conv.dilation, conv.groups)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.weight * self.scale.view(-1, 1, 1, 1), self.shift, *self.geometry)
+        weight = self.weight * self.scale.view(-1, 1, 1, 1)
+        return F.conv2d(x, weight, self.shift, self.stride, *self.geometry)
 
 
 def freeze_batch_norms(module: nn.Module) -> None:

@@ -27,6 +27,11 @@ def pooled_strides(strides: list[int]) -> list[int]:
     return [stride for stride in strides if stride <= _COARSEST_STRIDE]
 
 
+def smallest_side(stride: int) -> float:
+    """Of the RoIs that a level takes from the finer ones, as the root of their area."""
+    return _CANONICAL_SIZE * stride / 2**_CANONICAL_LOG_STRIDE
+
+
 def levels(rois: Tensor, strides: list[int]) -> Tensor:
     """(R,) the level that each RoI is pooled from."""
     octaves = torch.log2(boxes.area(rois).sqrt() / _CANONICAL_SIZE)

@@ -123,8 +123,10 @@ def _start(module: nn.Module, weights: Weights | None) -> None:
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight)
-            elif isinstance(layer, nn.BatchNorm2d) and not layer.weight.any():
-                layer.weight.fill_(0.25)  # at timm's zero, a residual branch could never learn
+        norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+        branch_ends = [norm for norm in norms if not norm.weight.any()]
+        for norm in branch_ends:  # at timm's zero, a residual branch could never learn
+            norm.weight.fill_((2 * len(branch_ends)) ** -0.5)
     freeze_batch_norms(module)
 
 

@@ -32,6 +32,5 @@ class BatchSettings:
     flip: bool = option(True, "mirror half of the images left to right")
     vertical_flip: bool = option(False, "flip half of the images top to bottom")
     quarter_turns: bool = option(False, "turn each image by 0, 90, 180 or 270 degrees")
-    crop: Count = option(0, "show a window of this side around one object; 0 shows the whole")
+    crop: Count = option(0, "show a window of this side, mostly on an object; 0 shows all")
     brightness: Share = option(0.0, "scale each image's brightness by up to this share")
-    tint: Share = option(0.0, "scale each colour channel by up to this share")

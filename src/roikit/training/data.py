@@ -31,7 +31,7 @@ class RunData:
     @property
     def provenance(self) -> Provenance:
         held = {"held_back": self.val.digests} if self.val and self.held_back else {}
-        return Provenance(trained_on=self.train.digests, **held)
+        return Provenance(trained_on=np.unique(self.train.digests), **held)
 
     @cached_property
     def identity(self) -> dict[str, str]:

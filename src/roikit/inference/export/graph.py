@@ -1,0 +1,111 @@
+"""Writing an ONNX graph as ordinary expressions."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, partialmethod
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+
+OPSET = 18
+_END = 2**62
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph. Python's floats become float32 beside it, and its ints int64."""
+
+    graph: "Graph"
+    name: str
+
+    def _with(self, operator: str, other: Any) -> "Value":
+        return self.graph.node(operator, self, other)
+
+    __add__ = partialmethod(_with, "Add")
+    __sub__ = partialmethod(_with, "Sub")
+    __mul__ = partialmethod(_with, "Mul")
+    __truediv__ = partialmethod(_with, "Div")
+    __ge__ = partialmethod(_with, "GreaterOrEqual")
+    __le__ = partialmethod(_with, "LessOrEqual")
+
+    def __getitem__(self, part: slice) -> "Value":
+        """Along the last axis."""
+        return self.graph.Slice(self, [part.start or 0], [part.stop or _END], [-1])
+
+    def reshape(self, *shape: int) -> "Value":
+        return self.graph.Reshape(self, shape)
+
+    def to(self, dtype: type) -> "Value":
+        return self.graph.Cast(self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+class Graph:
+    """Each ONNX operator is a method, such as `graph.Concat(a, b, axis=0)`."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def __getattr__(self, operator: str) -> Callable[..., Value]:
+        return partial(self.node, operator)
+
+    def input(self, name: str) -> Value:
+        return Value(self, name)
+
+    def rename(self, value: Value, name: str) -> None:
+        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.outputs(1, operator, *inputs, **attributes)[0]
+
+    def outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
+        names = [f"{operator}{len(self.nodes)}.{place}" for place in range(count)]
+        self.nodes.append(
+            helper.make_node(operator, list(map(self._name, inputs)), names, **attributes)
+        )
+        return [Value(self, name) for name in names]
+
+    def call(
+        self, module: torch.nn.Module, value: Value, example: torch.Tensor, free_axes: Sequence[int]
+    ) -> list[Value]:
+        """A PyTorch module's outputs. Its input is like `example`, but along `free_axes`."""
+        free = dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC)
+        with _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                module.eval(), (example,), dynamic_shapes=(free,), opset_version=OPSET, dynamo=True
+            )
+        assert program is not None
+        inner = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{len(self.nodes)}/")
+        self.rename(value, inner.input[0].name)
+        for node in inner.node:
+            del node.metadata_props[:]  # stack traces, with this machine's paths
+        self.nodes += inner.node
+        self.constants += inner.initializer
+        return [Value(self, output.name) for output in inner.output]
+
+    def _name(self, value: Any) -> str:
+        if value is None or isinstance(value, Value):
+            return value.name if value else ""
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's remarks are about itself, not about the user's model."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

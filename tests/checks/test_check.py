@@ -1,0 +1,137 @@
+import json
+import re
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import roikit
+
+from support import CAT, DOG, voc_text, write_image, write_text, write_voc
+
+
+@pytest.fixture
+def check(cli):
+    def run(*arguments):
+        status, out, _ = cli("check", *arguments, "--json")
+        report = json.loads(out)
+        assert status == bool(report["errors"])
+        assert all(set(own) == {"kind", "file", "message"} for own in report["warnings"])
+        return report
+
+    return run
+
+
+def kinds(report):
+    return Counter(own["kind"] for own in report["warnings"])
+
+
+def test_a_clean_dataset_has_no_findings(check, shapes):
+    report = check(shapes)
+    assert report["errors"] == report["warnings"] == []
+    assert report["counts"]["splits"] == {"train": 20, "val": 4, "test": 4}
+
+
+def test_all_errors_are_reported_together(check, tmp_path):
+    for name in "abcd":
+        write_voc(tmp_path / f"{name}.jpg")
+    (tmp_path / "a.xml").write_text("<annotation>")
+    (tmp_path / "b.jpg").unlink()
+    (tmp_path / "c.jpg").write_bytes((tmp_path / "c.jpg").read_bytes()[:-200])
+    assert [own["kind"] for own in check(tmp_path)["errors"]] == [
+        "bad-xml",
+        "missing-image",
+        "bad-image",
+    ]
+
+
+def test_resized_and_re_encoded_copies_are_found_across_splits(check, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    with Image.open(data / "train/train-003.jpg") as picture:
+        picture.resize((200, 150)).save(data / "test/small.jpg", quality=50)
+        picture.save(data / "train/same.png")
+    for name, size in {"test/small": (200, 150), "train/same": (320, 240)}.items():
+        write_text(data / f"{name}.xml", voc_text([], size))
+    report = check(data)
+    assert kinds(report) == {"duplicate-image": 2, "split-leak": 1}
+    assert report["warnings"][0]["file"].endswith("small.jpg")
+
+
+def test_oddities_of_labels(check, tmp_path):
+    for number in range(12):
+        write_voc(
+            tmp_path / f"train/{number}.jpg",
+            [("kitten", CAT[1]), ("kitten", (50 + number, 20, 90, 60))],
+        )
+        write_image(tmp_path / f"val/todo-{number}.jpg")
+    write_voc(tmp_path / "val/a.jpg", [("kitten", DOG[1])] * 2 + [("kiten", (5, 40, 30, 60))])
+    found = kinds(check(tmp_path))
+    expected = ("duplicate-box", "class-typo", "rare-class", "missing-class", "many-unlabelled")
+    assert [found[kind] for kind in expected] == [1] * 5
+
+
+def test_dark_16_bit_images(check, tmp_path):
+    for name, top in {"dark": 4000, "full": 65000}.items():
+        Image.fromarray(np.linspace(0, top, 64 * 96).reshape(64, 96).astype(np.uint16)).save(
+            tmp_path / f"{name}.png"
+        )
+        write_text(tmp_path / f"{name}.xml", voc_text([CAT]))
+    (warning,) = check(tmp_path)["warnings"]
+    assert (warning["kind"], warning["file"].endswith("dark.png")) == ("dark-16-bit", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"),
+    [(["--image-size", 32], "small-objects"), (["--anchor-sizes", 400], "no-anchor")],
+)
+def test_the_advised_settings_mend_what_they_are_given_for(check, shapes, flags, kind):
+    (warning,) = check(shapes, *flags)["warnings"]
+    assert warning["kind"] == kind
+    assert check(shapes, *re.search("try (.*)", warning["message"])[1].split())["warnings"] == []
+
+
+def test_many_warnings_take_few_lines(cli, tmp_path):
+    for number in range(60):
+        write_voc(tmp_path / f"{number}.jpg", [("cat", (number, 8, 200, 30))])
+    out = cli("check", tmp_path)[1]
+    assert "clipped-box (60)" in out
+    assert len(out.splitlines()) < 25
+
+
+def test_preview_draws_anchors_or_stored_rois(cli, shapes, tmp_path):
+    db = roikit.load(shapes)
+    db.with_proposals([own.boxes + 3 for own in db]).save_proposals(tmp_path / "p")
+    sheets = []
+    for flags in ([], ["--proposals", tmp_path / "p"], ["--quarter-turns", "--crop", 96]):
+        assert cli("preview", shapes, "--out", tmp_path / "a.png", "--count", 3, *flags)[0] == 0
+        sheets.append(np.array(Image.open(tmp_path / "a.png")))
+    assert all((sheet == (70, 230, 110)).all(axis=2).any() for sheet in sheets)
+    assert len({sheet.tobytes() for sheet in sheets}) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "found"),
+    [
+        ("bccd", (364, 4888, 3), {"one-pixel-box": 2}),
+        ("raccoon", (200, 217, 1), {}),
+        ("cards", (363, 670, 6), {}),
+        ("voc100", (100, 273, 20), {}),
+        ("tiny-coco", (100, 852, 80), {}),
+    ],
+)
+def test_the_real_datasets(check, shared, name, counts, found):
+    report = check(shared / "datasets" / name)
+    own = report["counts"]
+    assert (own["images"], own["objects"], len(own["classes"]), own["errors"]) == (*counts, 0)
+    assert kinds(report).items() >= found.items()
+
+
+def test_raccoon_s_four_exact_copies_are_among_its_duplicates(check, shared):
+    folder = shared / "datasets/raccoon"
+    files = [own["file"] for own in check(folder)["warnings"] if own["kind"] == "duplicate-image"]
+    copies = Counter(own.read_bytes() for own in folder.glob("*/*.jpg"))
+    twice = {data for data, count in copies.items() if count > 1}
+    assert len(twice) == 4
+    assert twice <= {(folder / own).read_bytes() for own in files}

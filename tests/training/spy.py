@@ -1,0 +1,28 @@
+"""`roikit` for torchrun, noting each sample that a process learns from. It can die on cue."""
+
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from roikit.cli import main
+from roikit.training.learner import Learner
+
+learn = Learner.learn
+
+
+def noted(self, share, step, rate):
+    cue = os.environ["RANK"], os.environ.get("TORCHELASTIC_RESTART_COUNT"), str(step)
+    if cue == ("1", "0", os.environ.get("DIE_AT")):
+        os._exit(9)
+    with Path(f"seen-{os.environ['RANK']}.txt").open("a") as file:
+        for pixels, truth in zip(share.images, share.truths, strict=True):
+            sample = pixels.numpy().tobytes() + truth.boxes.numpy().tobytes()
+            print(step, len(truth.boxes), hashlib.sha256(sample).hexdigest(), file=file)
+    return learn(self, share, step, rate)
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("RANK", "0")
+    Learner.learn = noted
+    sys.exit(main())

@@ -1,0 +1,98 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import roikit
+
+from support import TINY, TINY_FLAGS, records, tensors, write_voc
+
+SPY = Path(__file__).with_name("spy.py")
+ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def launch(folder, processes, *arguments, program=(SPY,), **environment):
+    torchrun = ["-m", "torch.distributed.run", *ON_LOOPBACK, f"--nproc-per-node={processes}"]
+    torchrun += ["--max-restarts=1"] if environment else []
+    command = [sys.executable, *(torchrun if processes > 1 else []), *program, *map(str, arguments)]
+    folder.mkdir(exist_ok=True)
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | loopback | environment,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def seen(folder):
+    return sorted(line for file in folder.glob("seen-*") for line in file.read_text().splitlines())
+
+
+def test_accumulating_passes_gives_the_same_step(shapes, tmp_path):
+    sgd = TINY | {
+        "steps": 1,
+        "batch_size": 5,
+        "optimiser": "sgd",
+        "learning_rate": 1,
+        "warmup_steps": 0,
+    }
+    for passes in (1, 3):
+        roikit.train(roikit.load(shapes), out=tmp_path / str(passes), accumulate=passes, **sgd)
+    torch.testing.assert_close(tensors(tmp_path / "1"), tensors(tmp_path / "3"), atol=1e-5, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimiser", ["soap", "sgd"])
+def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser):
+    data = shutil.copytree(shapes / "train", tmp_path / "data")
+    for number in range(30):
+        write_voc(data / f"empty-{number}.jpg", [], size=(96 + number, 64))
+    (tmp_path / "c.toml").write_text('snapshot_prefix = "step"\nsnapshot_every = 1')
+    command = ["train", data, "--out", "run", "--config", tmp_path / "c.toml", *TINY_FLAGS]
+    command += ["--steps", 8, "--batch-size", 3, "--optimiser", optimiser]
+    command += ["--learning-rate", 1] if optimiser == "sgd" else []
+    one, two = tmp_path / "one", tmp_path / "two"
+    launch(one, 1, *command)
+    done = launch(two, 2, *command, "--accumulate", 2)
+    assert (done.stdout.count("model.safetensors"), done.stderr.count("Training on")) == (1, 1)
+    assert len(seen(one)) == 24
+    assert seen(one) == seen(two)
+    assert " 0 " in (two / "seen-0.txt").read_text()  # a process had only background
+    first_steps = (tensors(own / "step_iter_1.safetensors") for own in (one, two))
+    torch.testing.assert_close(*first_steps, atol=1e-5, rtol=0)
+
+
+@pytest.mark.slow
+def test_sharded_evaluation_gives_the_same_figures(tiny_run, shapes, tmp_path):
+    command = ["evaluate", tiny_run, shapes, "--split", "train", "--json", "--precision", "float32"]
+    one, three = (
+        json.loads(launch(tmp_path, count, *command, program=("-m", "roikit")).stdout)
+        for count in (1, 3)
+    )
+    assert (one["images"], one["ap50"] > 0) == (20, True)
+    assert three["ap50"] == pytest.approx(one["ap50"], abs=1e-9)
+    assert three["classes"]["star"]["detections"] == one["classes"]["star"]["detections"]
+
+
+@pytest.mark.slow
+def test_a_restart_resumes_and_so_does_another_number_of_processes(shapes, tmp_path):
+    command = ["train", shapes, *TINY_FLAGS, "--steps", 12, "--checkpoint-every", 2]
+    command += ["--scheme", "alternating"]
+    done = launch(tmp_path, 2, *command, DIE_AT="5")
+    run = tmp_path / "runs" / shapes.name
+    assert "resumes after step 4" in done.stderr
+    assert records(run)[-1]["step"] == 12
+
+    (run / "checkpoints/step-00000012.safetensors").unlink()
+    assert "resumes after step 10" in launch(tmp_path, 1, *command, "--resume").stderr
+    assert records(run)[-1]["step"] == 12

@@ -1,0 +1,241 @@
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import safetensors.torch
+import torch
+
+import roikit
+from roikit.model.network import Network
+from roikit.training import loop
+from roikit.training.folder import RunFolder
+from roikit.training.learner import Learner
+
+from support import TINY, TINY_FLAGS, records, write_voc
+
+RUN = TINY | {"steps": 12, "validations": 3, "checkpoint_every": 2}
+
+
+@pytest.fixture(scope="module")
+def db(shapes):
+    return roikit.load(shapes, "train")
+
+
+def outcome(run):
+    """The model's bytes and the log, less its times."""
+    return (run / "model.safetensors").read_bytes(), [own | {"seconds": 0} for own in records(run)]
+
+
+def checkpoints(run):
+    return sorted((run / "checkpoints").glob("*"))
+
+
+@pytest.fixture
+def before_step(monkeypatch):
+    """Have something happen once, just before a step that is counted from 0."""
+    learn = Learner.learn
+
+    def arrange(wanted, event):
+        def watched(self, share, step, rate):
+            if step == wanted:
+                monkeypatch.setattr(Learner, "learn", learn)
+                event()
+            return learn(self, share, step, rate)
+
+        monkeypatch.setattr(Learner, "learn", watched)
+
+    return arrange
+
+
+def crash():
+    raise MemoryError
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"optimiser": "adamw", "precision": "bfloat16"},
+        {"optimiser": "caffe-sgd", "dropout": 0.5},
+        {"optimiser": "sgd", "precision": "float16", "image_size": 32},
+        {"scheme": "alternating"},
+    ],
+    ids=str,
+)
+def test_a_resumed_run_ends_as_an_unbroken_one(db, tmp_path, before_step, changes):
+    roikit.train(db, out=tmp_path / "whole", **RUN | changes)
+    for step, event, workers in [(1, crash, 0), (3, ctrl_c, 4), (7, crash, 1), (10, ctrl_c, 0)]:
+        before_step(step, event)
+        with pytest.raises((MemoryError, KeyboardInterrupt)):
+            roikit.train(db, out=tmp_path / "broken", resume=True, workers=workers, **RUN | changes)
+    assert checkpoints(tmp_path / "broken")[-1].name == "step-00000011.safetensors"
+    roikit.train(db, out=tmp_path / "broken", resume=True, **RUN | changes)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+    assert len(checkpoints(tmp_path / "broken")) == 3
+
+
+def test_weights_are_the_same_for_any_number_of_workers(db, tmp_path):
+    for workers in (0, 1, 4):
+        roikit.train(db, out=tmp_path / str(workers), workers=workers, cache_mb=workers, **RUN)
+    assert outcome(tmp_path / "0") == outcome(tmp_path / "1") == outcome(tmp_path / "4")
+
+
+@pytest.fixture(scope="module")
+def finished(db, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    roikit.train(db, out=out, **RUN)
+    return out
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def test_a_finished_run_takes_no_step_even_if_its_data_has_moved(
+    run, finished, shapes, tmp_path, before_step
+):
+    before_step(12, crash)
+    moved = roikit.load(shutil.copytree(shapes, tmp_path / "moved"), "train")
+    roikit.train(moved, out=run, resume=True, accumulate=2, print_every=5)
+    assert records(run) == records(finished)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"steps": 13}, "steps was 12"),
+        ({"flip": False}, "flip"),
+    ],
+)
+def test_other_settings_are_refused_by_name(run, db, change, named):
+    with pytest.raises(roikit.DataError, match=named):
+        roikit.train(db, out=run, resume=True, **RUN | change)
+
+
+def test_other_data_is_refused_by_name(run, db, shapes, tmp_path):
+    with pytest.raises(roikit.DataError, match="training images"):
+        roikit.train(db[1:], out=run, resume=True)
+    copy = shutil.copytree(shapes / "train", tmp_path / "copy")
+    for file in copy.glob("*.xml"):
+        file.write_text(file.read_text().replace("</xmin>", ".5</xmin>"))
+    with pytest.raises(roikit.DataError, match="training labels"):
+        roikit.train(roikit.load(copy), out=run, resume=True)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-99], lambda data: data[:-4] + b"oops"])
+def test_a_torn_checkpoint_gives_way_to_the_one_before(run, finished, db, damage, capsys):
+    newest = checkpoints(run)[-1]
+    newest.write_bytes(damage(newest.read_bytes()))
+    roikit.train(db, out=run, resume=True)
+    assert "resumes after step 10" in capsys.readouterr().err
+    assert outcome(run) == outcome(finished)
+
+
+def test_a_finished_run_without_checkpoints_is_not_started_again(run, db):
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(roikit.DataError, match="already holds a run"):
+        roikit.train(db, out=run, resume=True, **RUN)
+
+
+def test_a_full_disk_costs_no_checkpoint(db, finished, tmp_path, before_step, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    sync = os.fsync
+    before_step(5, lambda: monkeypatch.setattr(os, "fsync", full))
+    with pytest.raises(OSError, match="No space"):
+        roikit.train(db, out=tmp_path, **RUN)
+    assert [own.stem[-1] for own in checkpoints(tmp_path)] == ["2", "4"]
+    monkeypatch.setattr(os, "fsync", sync)
+    roikit.train(db, out=tmp_path, resume=True)
+    assert outcome(tmp_path) == outcome(finished)
+
+
+def test_two_runs_cannot_share_a_folder(db, tmp_path):
+    with RunFolder(tmp_path).locked(), pytest.raises(roikit.DataError, match="another run"):
+        roikit.train(db, out=tmp_path, overwrite=True, **RUN)
+
+
+def test_minutes_resume_with_the_time_left(db, tmp_path, before_step, monkeypatch):
+    now = iter(range(10**6))
+    monkeypatch.setattr(loop.time, "monotonic", lambda: next(now))
+    timed = TINY | {"minutes": 2, "workers": 0, "print_every": 1}
+    before_step(8, ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        roikit.train(db, out=tmp_path, **timed)
+    stopped = records(tmp_path)[-1]["seconds"]
+    roikit.train(db, out=tmp_path, resume=True, **timed)
+    seconds = [own["seconds"] for own in records(tmp_path)]
+    assert seconds == sorted(seconds)
+    assert 20 < stopped < 90 < seconds[-1] <= 120
+
+
+def test_a_loss_that_is_not_finite_names_the_step_and_images(
+    db, tmp_path, before_step, monkeypatch
+):
+    features = Network.features
+
+    def poison():
+        monkeypatch.setattr(
+            Network, "features", lambda self, x, sizes: features(self, x * torch.nan, sizes)
+        )
+
+    before_step(5, poison)
+    with pytest.raises(
+        roikit.RoikitError, match=r"loss is not finite at step 6, on .*train-\d+\.jpg"
+    ):
+        roikit.train(db, out=tmp_path, **RUN | {"checkpoint_every": 1})
+    last = checkpoints(tmp_path)[-1]
+    assert last.stem.endswith("5")
+    assert all(own.isfinite().all() for own in safetensors.torch.load_file(last).values())
+
+
+def test_an_image_that_goes_missing_is_named(tmp_path, before_step):
+    write_voc(tmp_path / "gone.jpg")
+    before_step(1, (tmp_path / "gone.jpg").unlink)
+    with pytest.raises(roikit.DataError, match=r"gone\.jpg"):
+        roikit.train(roikit.load(tmp_path), out=tmp_path / "run", cache_mb=0, workers=2, **RUN)
+
+
+def started(shapes, out):
+    flags = ["--steps", "90", *TINY_FLAGS, "--validations", "9", "--checkpoint-every", "3"]
+    command = [sys.executable, "-m", "roikit", "train", shapes, "--out", out, "--resume", *flags]
+    return subprocess.Popen(command)
+
+
+def wait_for_progress(process, run):
+    before = list(run.glob("checkpoints/step-*"))
+    while set(run.glob("checkpoints/step-*")) <= set(before):
+        assert process.poll() is None
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals between processes")
+def test_a_run_that_is_killed_at_random_moments_ends_bit_identical(shapes, tmp_path):
+    assert started(shapes, tmp_path / "whole").wait() == 0
+    run, moments = tmp_path / "killed", random.Random(0)
+    for stop, status in [(signal.SIGKILL, -9)] * 3 + [(signal.SIGTERM, 143), (signal.SIGINT, 130)]:
+        process = started(shapes, run)
+        wait_for_progress(process, run)
+        time.sleep(moments.uniform(0, 0.2))
+        process.send_signal(stop)
+        assert process.wait(timeout=60) == status
+    assert started(shapes, run).wait() == 0
+    assert outcome(run) == outcome(tmp_path / "whole")
+    assert (
+        checkpoints(run)[-1].read_bytes()[-9999:]
+        == checkpoints(tmp_path / "whole")[-1].read_bytes()[-9999:]
+    )
