@@ -100,7 +100,8 @@ def _waits(data: Path) -> str:
         if DEVICE == "cuda":
             torch.cuda.set_sync_debug_mode("warn")
         work()
-    return f"{share:.1%} of the time waiting for data; {len(synchronisations) / STEPS:.0f} host waits a step"
+    each_step = len(synchronisations) / STEPS
+    return f"{share:.1%} of the time waiting for data; {each_step:.0f} host waits a step"
 
 
 def speed(_: Path, scratch: Path) -> None:

@@ -19,7 +19,7 @@ from roikit.legacy import combined_roidb, install
 from roikit.legacy.config import cfg
 from roikit.legacy.layer import RoIDataLayer
 
-IMAGES = 1200
+IMAGES = 600
 
 
 def taking(batches: Iterable[Any], count: int) -> Work:
@@ -74,7 +74,7 @@ def batches(datasets: Path, _: Path) -> None:
         report(
             f"of torchvision's DataLoader ({best})",
             seconds["ours"],
-            [4 * own for own in seconds[best]],
+            [2 * own for own in seconds[best]],
         )
     report("with 2,000 proposals an image, of the same without", seconds["rois"], seconds["ours"])
 
@@ -88,13 +88,12 @@ def photographs(datasets: Path, scratch: Path) -> None:
         cv2.imwrite(str(scratch / record.path.name), grainy, [cv2.IMWRITE_JPEG_QUALITY, 90])
         (scratch / f"{record.path.stem}.xml").write_text("<annotation/>")
     plain = {
-        f"resizing {way}": partial(bare, scratch, 48, way == "by area")
+        f"resizing {way}": partial(bare, scratch, 24, way == "by area")
         for way in ("by area", "bilinearly")
     }
-    seconds = race({"ours": partial(ours, scratch, 480), **plain})
-    print(
-        f"  files of {statistics.mean(own.stat().st_size for own in scratch.glob('*.jpg')) / 1e6:.1f} MB"
-    )
+    seconds = race({"ours": partial(ours, scratch, 240), **plain})
+    megabytes = statistics.mean(own.stat().st_size for own in scratch.glob("*.jpg")) / 1e6
+    print(f"  files of {megabytes:.1f} MB")
     for name in plain:
         report(name, [own / 10 for own in seconds["ours"]], seconds[name])
 

@@ -25,9 +25,8 @@ def stored_proposals(datasets: Path, scratch: Path) -> None:
     print(runs.command("propose", scratch / "rpn", bccd, "--out", file, "--count", 500))
     seconds += runs.train(bccd, scratch / "fast", 3 * MINUTES / 4, "--proposals", file)
     for name, flags in {"the stored proposals": ("--proposals", file), "its own RPN": ()}.items():
-        print(
-            f"  {seconds:.0f} s, on {name}: {runs.summary(runs.tested(scratch / 'fast', bccd, *flags))}"
-        )
+        scores = runs.tested(scratch / "fast", bccd, *flags)
+        print(f"  {seconds:.0f} s, on {name}: {runs.summary(scores)}")
 
 
 def detections(bccd: Path, run: Path, runtime: str) -> Work:
@@ -49,9 +48,8 @@ def onnx(datasets: Path, scratch: Path) -> None:
     runs.train(bccd, scratch, 0.75)
     runs.command("export", scratch, "--out", scratch / "model.onnx")
     for own in runtimes:
-        print(
-            f"  {own}: AP50 {score(roikit.load(bccd, 'test'), detections(bccd, scratch, own)()).ap50:.4f}"
-        )
+        found = detections(bccd, scratch, own)()
+        print(f"  {own}: AP50 {score(roikit.load(bccd, 'test'), found).ap50:.4f}")
     seconds = race({own: partial(detections, bccd, scratch, own) for own in runtimes})
     for own in runtimes[1:]:
         report(f"precision {own}", seconds["onnxruntime"], seconds[own])

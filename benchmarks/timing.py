@@ -14,6 +14,7 @@ Work = Callable[[], object]
 Result = TypeVar("Result")
 
 _work: Work
+_WARM_UP_SECONDS = 5
 _SETTLING_SECONDS = 0.2  # for the last contender's loaders to fill their queues and rest
 
 
@@ -67,7 +68,11 @@ def _process() -> ProcessPoolExecutor:
 def _set_up(make: Callable[[], Work]) -> None:
     global _work
     _work = make()
-    _work()  # kernels are built, and files come into the system's cache
+    # Kernels are built, files come into the system's cache, and the heap grows to its size.
+    began = time.monotonic()
+    for _ in range(5):
+        if time.monotonic() - began < _WARM_UP_SECONDS:
+            _work()
 
 
 def _timed() -> float:

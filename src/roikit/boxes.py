@@ -80,8 +80,9 @@ def clip(boxes: Array, width: float, height: float) -> Array:
 
 def mirror(boxes: np.ndarray, width: float) -> np.ndarray:
     """(N, 4) boxes as they lie once the image is flipped left to right."""
-    x1, y1, x2, y2 = boxes.T
-    return np.stack([width - x2, y1, width - x1, y2], axis=1)
+    mirrored = boxes.copy()
+    mirrored[:, ::2] = width - boxes[:, 2::-2]
+    return mirrored
 
 
 def transpose(boxes: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Image files to upright 8-bit RGB, and resizing. Sizes here are `(width, height)`."""
 
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,8 @@ _TURNS = {
 
 # libjpeg's words for lost pixels. Most decoders paint the gap grey and say nothing.
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
+
+_SMALL_FILE_BYTES = 2**19
 
 # Our own limit, which is below Pillow's hard one, stands in for its warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
@@ -73,6 +76,8 @@ def has_16_bits(path: StrPath) -> bool:
 
 def decode(path: StrPath, at_least: Size | None = None) -> np.ndarray:
     """(H, W, 3) uint8 RGB, upright. With `at_least`, a large JPEG may come out reduced."""
+    if (pixels := _plain_jpeg(path, at_least)) is not None:
+        return pixels
     with _opened(path) as image:
         header = _header(image)
         if header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
@@ -135,6 +140,22 @@ def _header(image: Image.Image) -> Header:
     tagged = "exif" in image.info and image.format != "TIFF"
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
     return Header(image.size, orientation if orientation in _TURNS else 1, image.mode)
+
+
+def _plain_jpeg(path: StrPath, at_least: Size | None) -> np.ndarray | None:
+    """A sound, small JPEG with no EXIF data. Opening it in Pillow would add a fifth to its time."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            small = os.fstat(file.fileno()).st_size <= _SMALL_FILE_BYTES
+            data = file.readall() if small else b""
+        if not data.startswith(b"\xff\xd8") or b"Exif\0" in data:
+            return None
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours not in ("YCbCr", "Gray") or width * height > limits.PIXELS_PER_IMAGE:
+            return None
+        return _decode_jpeg(data, Header((width, height), 1, "RGB"), at_least)
+    except (OSError, ValueError, KeyError):  # the long way round names the fault
+        return None
 
 
 def _decode_jpeg(data: bytes, header: Header, at_least: Size | None) -> np.ndarray:

@@ -94,7 +94,9 @@ class Batches:
         settings = self._settings
         first = step * settings.batch_size
         # One scale for the whole batch, or the smaller images would be mostly padding.
-        short_side = int(generator(self._seed, Purpose.SCALE, first).choice(settings.scales))
+        short_side, *others = settings.scales
+        if others:
+            short_side = int(generator(self._seed, Purpose.SCALE, first).choice(settings.scales))
         slots = []
         for position in range(first, first + settings.batch_size):
             row = int(self._rows[self._order[position]])

@@ -47,14 +47,15 @@ class View:
         return whole._cropped(settings.crop, objects, rng) if settings.crop else whole
 
     @property
-    def scale(self) -> np.ndarray:
-        """(2,) factors along x and y. Rounding the size makes them differ slightly."""
-        return np.divide(self.resized, self.turn.size(self.source_size))
+    def scale(self) -> tuple[float, float]:
+        """Factors along x and y. Rounding the size makes them differ slightly."""
+        width, height = self.turn.size(self.source_size)
+        return self.resized[0] / width, self.resized[1] / height
 
     def move(self, source_boxes: np.ndarray) -> np.ndarray:
         """(N, 4) boxes on the source image -> float32 boxes here, not yet cut to the window."""
-        moved = self.turn.boxes(source_boxes, self.source_size) * np.tile(self.scale, 2)
-        return np.asarray(moved - self.origin * 2, np.float32)
+        moved = self.turn.boxes(source_boxes, self.source_size) * (*self.scale, *self.scale)
+        return np.asarray(moved - (*self.origin, *self.origin), np.float32)
 
     def paint(self, pixels: np.ndarray, canvas: np.ndarray) -> None:
         """Write this view of (h, w, 3) `pixels` into the top left of the (H, W, 3) `canvas`."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from roikit.errors import RoikitError
-from roikit.legacy import config, draws, minibatch
+from roikit.legacy import config, draws, lookahead, minibatch
 from roikit.legacy.caffe_layer import CaffeLayer, Ports, fill, shape
 from roikit.legacy.config import cfg
 from roikit.legacy.defaults import Flavour
@@ -20,6 +20,7 @@ class RoIDataLayer(CaffeLayer):
     """A Caffe layer with `set_roidb` or, given a roidb at once, the TensorFlow ports' class."""
 
     _random = False
+    _perm, _cur = np.empty(0, int), 0
     _prefetched: Iterator[Blobs] | None = None
 
     def __init__(
@@ -81,6 +82,8 @@ class RoIDataLayer(CaffeLayer):
         if self._prefetched is not None:
             return next(self._prefetched)
         entries = [self._roidb[i] for i in self._get_next_minibatch_inds()]
+        upcoming = self._perm[self._cur : self._cur + len(entries)]
+        lookahead.expect(entries, [self._roidb[i] for i in upcoming])
         return minibatch.get_minibatch(entries, self._num_classes)
 
     def _next_with_boxes(self) -> int:

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
-from roikit import images
 from roikit.errors import SettingsError
 from roikit.legacy import config, draws
 from roikit.legacy.blob import blob_of, channels_first, scale_for
 from roikit.legacy.config import cfg
 from roikit.legacy.defaults import Flavour
 from roikit.legacy.imdb import Entry, Roidb
+from roikit.legacy.lookahead import picture_of
 from roikit.legacy.roidb import judge
 from roikit.targets.match import Match
 from roikit.targets.sample import sample
@@ -38,8 +37,7 @@ def has_rpn() -> bool:
 def _get_image_blob(roidb: Roidb, scale_inds: Sequence[int]) -> tuple[np.ndarray, list[float]]:
     pictures, scales = [], []
     for entry, choice in zip(roidb, scale_inds, strict=True):
-        picture = images.decode(entry["image"])
-        pictures.append(cv2.flip(picture, 1) if entry["flipped"] else picture)
+        pictures.append(picture := picture_of(entry))
         scales.append(scale_for(picture.shape, cfg.TRAIN.SCALES[choice], cfg.TRAIN.MAX_SIZE))
     return blob_of(pictures, scales, cfg.PIXEL_MEANS), scales
 

@@ -81,7 +81,7 @@ class _RowSum(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         rows, weights = ctx.saved_tensors
         by_row, order = rows.flatten().sort(stable=True)
-        every_row = torch.arange(ctx.table_length, dtype=rows.dtype, device=rows.device)
+        every_row = torch.arange(ctx.table_length + 1, dtype=rows.dtype, device=rows.device)
         starts = torch.searchsorted(by_row, every_row)
         bins = order // rows.shape[1]
         sums = F.embedding_bag(
@@ -90,5 +90,6 @@ class _RowSum(torch.autograd.Function):
             starts,
             per_sample_weights=weights.flatten()[order],
             mode="sum",
+            include_last_offset=True,
         )
         return sums, None, None

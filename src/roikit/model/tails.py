@@ -21,7 +21,7 @@ class TwoLayers(nn.Module):
         hidden = pooled.flatten(1)
         dropout = self.settings.dropout
         for layer in (self.fc6, self.fc7):
-            hidden = F.dropout(F.relu(layer(hidden), inplace=True), dropout, self.training)
+            hidden = F.dropout(F.relu(_applied(layer, hidden)), dropout, self.training)
             hidden = hidden if self.settings.dropout_rescales else hidden * (1 - dropout)
         return hidden
 
@@ -33,6 +33,15 @@ class TwoLayers(nn.Module):
         state["fc6.weight"] = by_channel.transpose(1, 2).flatten(1)
         state["fc7.weight"] = state["fc7.weight"].flatten(1)
         self.load_state_dict(state)
+
+
+def _applied(layer: nn.Linear, rows: Tensor) -> Tensor:
+    """As a 1×1 convolution where that is faster: in float32, up to twice on AMD processors."""
+    plain = torch.compiler.is_exporting() or torch.is_autocast_enabled("cpu") or not rows.is_cpu
+    if plain or len(rows) == 0:
+        return layer(rows)
+    column = rows[None, :, None].permute(0, 3, 1, 2)
+    return F.conv2d(column, layer.weight[..., None, None], layer.bias)[0, ..., 0].T
 
 
 class LastStage(nn.Module):
