@@ -101,7 +101,7 @@ class Batches:
         for position in range(first, first + settings.batch_size):
             row = int(self._rows[self._order[position]])
             width, height = self._db.sizes[row].tolist()
-            objects, _ = self._db.targets_of(row)
+            objects = self._db.targets_of(row)
             rng = generator(self._seed, Purpose.AUGMENT, position)
             view = View.draw((width, height), objects, short_side, settings, rng)
             slots.append(Slot(position, row, view))

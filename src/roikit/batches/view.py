@@ -28,12 +28,12 @@ class View:
     def draw(
         cls,
         source_size: Size,
-        objects: np.ndarray,
+        objects: tuple[np.ndarray, np.ndarray],
         short_side: int,
         settings: BatchSettings,
         rng: np.random.Generator,
     ) -> "View":
-        """`objects` are the (G, 4) boxes, on the source image, that a crop may be aimed at."""
+        """`objects` are the (G, 4) boxes and (G,) labels that a crop may be aimed at."""
         mirror, upend, quarter, half = (rng.random(4) < 0.5).tolist()
         quarter, half = quarter and settings.quarter_turns, half and settings.quarter_turns
         turn = Turn(
@@ -44,7 +44,7 @@ class View:
         brightness = 1 + settings.brightness * rng.uniform(-1, 1)
         size = images.fitted_size(turn.size(source_size), short_side, settings.max_size)
         whole = cls(source_size, turn, size, (0, 0), size, brightness)
-        return whole._cropped(settings.crop, objects, rng) if settings.crop else whole
+        return whole._cropped(settings.crop, *objects, rng) if settings.crop else whole
 
     @property
     def scale(self) -> tuple[float, float]:
@@ -71,12 +71,16 @@ class View:
         canvas[height:] = 0
         canvas[:height, width:] = 0
 
-    def _cropped(self, side: int, objects: np.ndarray, rng: np.random.Generator) -> "View":
+    def _cropped(
+        self, side: int, objects: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> "View":
         """Any window that holds one object, drawn at random; or now and then any at all."""
         size = np.minimum(self.resized, side)
         first, last = np.zeros(2), self.resized - size
         if len(objects) and rng.random() < AIMED_CROPS:
-            box = self.move(objects[rng.integers(len(objects), size=1)])[0]
+            # The class is drawn first, or a rare one would hardly be seen among a common one.
+            alike = objects[labels == rng.choice(np.unique(labels))]
+            box = self.move(alike[rng.integers(len(alike), size=1)])[0]
             bounds = np.sort([box[2:] - size, box[:2]], axis=0)
             first, last = bounds.clip(0, last)
         left, top = rng.uniform(first, last).round().astype(int).tolist()

@@ -75,6 +75,7 @@ class RpnSettings:
     anchor_foreground_share: Share = 0.5
     anchor_foreground_iou: PositiveShare = option(0.7, "anchors at least this close are objects")
     anchor_background_iou: Share = option(0.3, "anchors less close than this are background")
+    anchor_claims: PositiveCount = 1  # each object also takes this many of its best anchors
     anchors_inside_only: bool = False  # those that cross the image's edge teach nothing
     rpn_nms_iou: Share = 0.7
     min_proposal_size: NonNegative = 1e-3

@@ -15,7 +15,8 @@ _FAST = {
     "channels": 64,
     "pad_to": 16,
     "anchors_per_image": 64,
-    "train_candidates": 300,
+    "anchor_claims": 4,
+    "train_candidates": 600,
     "train_proposals": 100,
     "handed_on_proposals": 500,
     "test_candidates": 1000,
@@ -28,7 +29,7 @@ _FAST = {
     "batch_size": 4,
     "brightness": 0.15,
     "optimiser": "soap",
-    "learning_rate": 2e-3,
+    "learning_rate": 1.5e-3,
     "warmup_steps": 30,
 }
 

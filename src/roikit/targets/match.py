@@ -39,14 +39,23 @@ def judge_rois(overlaps: Array, foreground: float, background: tuple[float, floa
 
 
 def judge_anchors(
-    iou: Array, overlaps: Array, foreground: float, background: float, rescue_above: float = 0.0
+    iou: Array,
+    overlaps: Array,
+    foreground: float,
+    background: float,
+    rescue_above: float = 0.0,
+    claims: int = 1,
 ) -> Verdict:
     """As `judge_rois`, but each object also claims its best anchors, however poor they are.
 
-    `iou` is (G, N) and `overlaps` (N,). A claim needs an IoU above `rescue_above`.
+    `iou` is (G, N) and `overlaps` (N,). An object takes the anchors at its `claims` highest IoUs,
+    as far as those are above `rescue_above`.
     """
-    best = namespace(iou).amax(iou, axis=1, keepdims=True)
-    claimed = ((iou == best) & (best > rescue_above)).any(axis=0)
+    xp = namespace(iou)
+    least = xp.amax(iou, axis=1, keepdims=True)
+    for _ in range(claims - 1):
+        least = xp.amax(iou * (iou < least), axis=1, keepdims=True)
+    claimed = ((iou >= least) & (iou > rescue_above)).any(axis=0)
     positive = (overlaps >= foreground) | claimed
     return Verdict(positive, (overlaps < background) & ~positive)
 

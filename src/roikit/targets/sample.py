@@ -78,7 +78,13 @@ def sample_anchors(
     iou = boxes.iou(objects, anchors)
     matched = match(iou)
     background = settings.anchor_background_iou
-    verdict = judge_anchors(iou, matched.overlaps, settings.anchor_foreground_iou, background)
+    verdict = judge_anchors(
+        iou,
+        matched.overlaps,
+        settings.anchor_foreground_iou,
+        background,
+        claims=settings.anchor_claims,
+    )
     total = settings.anchors_per_image
     most = int(total * settings.anchor_foreground_share)
     return sample(matched, spare(verdict, anchors, ignored, background), total, most, rng)

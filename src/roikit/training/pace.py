@@ -6,7 +6,7 @@ import time
 from roikit.errors import SettingsError
 from roikit.settings.training import Settings
 
-CLOSING_SECONDS = 2.5  # to save the model, draw the curves and leave
+CLOSING_SECONDS = 3.0  # to save the model, draw the curves and leave
 DETECTION_COST = 1.0  # of training on one image; a guess until a validation is timed
 
 

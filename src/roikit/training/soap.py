@@ -84,3 +84,5 @@ def _follow_basis(state: dict[str, Any], gradient: Tensor) -> None:
         basis = basis.to(state["basis"])
         state["mean"] = state["mean"] @ (state["basis"].T @ basis)
         state["basis"] = basis.contiguous()
+        # Squares cannot be turned. A mean that lands where they were tiny would take a huge step.
+        state["square"] = torch.maximum(state["square"], state["mean"] ** 2)
