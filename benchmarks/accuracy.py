@@ -66,6 +66,7 @@ def plot(ours: dict[float, float], theirs: list[float]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
     axes.legend(frameon=False, loc="center right")
+    PLOT.parent.mkdir(exist_ok=True)
     figure.savefig(PLOT, dpi=110)
 
 

@@ -14,17 +14,8 @@ STEPS = 5000
 def memory(datasets: Path, scratch: Path) -> None:
     """Resident memory of `roikit train` over 5,000 steps on raccoon, whose images vary in size"""
     flags = f"--steps {STEPS} --image-size 96 --batch-size 2 --crop 0 --preset fast".split()
-    command = [
-        sys.executable,
-        "-m",
-        "roikit",
-        "train",
-        datasets / "raccoon",
-        "--out",
-        scratch,
-        *flags,
-    ]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "roikit", "train", datasets / "raccoon", "--out", scratch]
+    process = psutil.Popen(command + flags, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     peaks = [0.0] * 5
     while process.poll() is None:
         log = scratch / "metrics.jsonl"

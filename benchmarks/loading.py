@@ -35,10 +35,8 @@ def ours(data: Path, count: int, with_proposals: bool = False) -> Work:
 
 def bare(data: Path, count: int, smoothly: bool = False) -> Work:
     """Each file decoded in full by the decoder that we use, and resized."""
-    paths, threads = (
-        list(itertools.islice(itertools.cycle(roikit.load(data).paths), count)),
-        ThreadPoolExecutor(2),
-    )
+    paths = list(itertools.islice(itertools.cycle(roikit.load(data).paths), count))
+    threads = ThreadPoolExecutor(2)
     way = cv2.INTER_AREA if smoothly else cv2.INTER_LINEAR
 
     def load(path: str) -> None:

@@ -21,17 +21,8 @@ def command(*arguments: object) -> str:
 def train(data: Path, out: Path, minutes: float, *flags: object) -> float:
     """The seconds that the whole command took."""
     began = time.monotonic()
-    command(
-        "train",
-        data,
-        "--split",
-        TRAINING_SPLITS[data.name],
-        "--out",
-        out,
-        "--minutes",
-        minutes,
-        *flags,
-    )
+    split = TRAINING_SPLITS[data.name]
+    command("train", data, "--split", split, "--out", out, "--minutes", minutes, *flags)
     return time.monotonic() - began
 
 

@@ -78,11 +78,8 @@ def coco_sized(_: Path, scratch: Path) -> None:
         alone(write_coco, folder, images, images * 860 // 118, 80)
         figures.append(show(f"{images:,} loaded and checked", check, folder))
         show(f"{images:,} opened from the cache", roikit.load, folder)
-    print(
-        "  growth: {:.1f} times the time, {:.1f} times the memory".format(
-            *np.divide(*figures[::-1])
-        )
-    )
+    slower, larger = np.divide(figures[1], figures[0])
+    print(f"  growth: {slower:.1f} times the time, {larger:.1f} times the memory")
     alone(store, folder, scratch / "stored")
     megabytes = alone(flow, folder, scratch / "stored")
     print(f"  batches with 2,000 proposals an image: {megabytes:.0f} MB of private memory at most")

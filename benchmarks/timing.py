@@ -38,9 +38,9 @@ def alone(function: Callable[..., Result], *arguments: Any) -> Result:
         return process.submit(function, *arguments).result()
 
 
-def report(name: str, ours: Sequence[float], theirs: Sequence[float], scale: float = 1) -> None:
+def report(name: str, ours: Sequence[float], theirs: Sequence[float]) -> None:
     """How many times faster ours is, round by round."""
-    ratios = [scale * slow / fast for fast, slow in zip(ours, theirs, strict=True)]
+    ratios = [slow / fast for fast, slow in zip(ours, theirs, strict=True)]
     times = f"{statistics.median(ours):.3f} s against {statistics.median(theirs):.3f} s"
     print(f"  {name}: {spread(ratios)}; {times}", flush=True)
 

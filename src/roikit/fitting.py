@@ -22,6 +22,7 @@ _IMAGE_SIZES = {"merge": (224, 1024), "pyramid": (480, 800)}
 # Training on windows costs the same at any image size, for as long as objects fit in them.
 _WINDOW, _LONG_OBJECT_PIXELS = 160, 96
 _PYRAMID_TOP_STRIDE = 64
+_ROOM_PER_OBJECT = {"test_candidates": 32, "test_proposals": 4, "max_detections": 2}
 
 
 def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
@@ -31,10 +32,9 @@ def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
         recipe |= {"frozen_stride": 0, "frozen_convs": 0}
     chosen = overlay(recipe, {name: own for name, own in given.items() if own is not None})
     settings = apply(Settings(), chosen)
-    for rule in (_budget, _image_size, _scales, _crop, _stride, _anchors, _limits):
-        fitted = rule(db, settings, chosen)
-        settings = apply(settings, {k: v for k, v in fitted.items() if chosen.get(k) is None})
-    return settings
+    for rule in (_budget, _image_size, _scales, _crop, _stride, _anchors):
+        settings = _filled(settings, rule(db, settings, chosen), chosen)
+    return _filled(settings, _limits(db, settings), given)  # a preset's limits may be raised
 
 
 def describe(model: ModelSettings) -> str:
@@ -54,9 +54,12 @@ def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.n
     return np.asarray(boxes.sides(db.objects.boxes) * scales[db.image_of_each_object(), None])
 
 
+def _filled(settings: Settings, fitted: Mapping[str, Any], fixed: Mapping[str, Any]) -> Settings:
+    return apply(settings, {name: own for name, own in fitted.items() if fixed.get(name) is None})
+
+
 def _trained_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
-    ignored = db.objects.difficult | db.objects.crowd
-    return np.asarray(object_sides(db, short_side, max_size)[~ignored])
+    return object_sides(db, short_side, max_size)[~db.objects.ignored]
 
 
 def _size_range(sides: np.ndarray) -> tuple[float, float]:
@@ -141,11 +144,12 @@ def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[s
     }
 
 
-def _limits(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def _limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
     """Room for the most crowded image, and validation that fits in a short budget."""
     minutes, usual = settings.budget.minutes, flatten(settings)
+    crowd = int(np.diff(db.offsets).max())
     return {
-        "max_detections": max(usual["max_detections"], 2 * int(np.diff(db.offsets).max())),
+        **{name: max(usual[name], each * crowd) for name, each in _ROOM_PER_OBJECT.items()},
         "val_images": min(max(round(16 * minutes), 24), 500) if minutes else usual["val_images"],
     }
 

@@ -35,7 +35,7 @@ class RoiSampler:
         db = self._db
         usable = np.zeros(len(db), bool)
         usable[db.image_of_each_object()[~db.objects.ignored]] = True
-        for row in np.flatnonzero(~usable):
+        for row in np.flatnonzero(~usable).tolist():
             own, ignored = self._proposals[row], db.objects_of(row).boxes
             verdict = judge_image_rois(own.boxes, own.overlaps, ignored, self._settings)
             usable[row] = verdict.background.any()

@@ -23,7 +23,7 @@ _BLOCK = 512
 
 
 def duplicate_boxes(db: RoiDB) -> Iterator[Problem]:
-    for row in np.flatnonzero(np.diff(db.offsets) > 1):
+    for row in np.flatnonzero(np.diff(db.offsets) > 1).tolist():
         objects = db.objects_of(row)
         for first, second in _coinciding(objects.boxes):
             classes = dict.fromkeys(db.classes[k] for k in objects.labels[[first, second]])
@@ -76,7 +76,7 @@ def class_typos(db: RoiDB) -> Iterator[Problem]:
 def rare_classes(db: RoiDB) -> Iterator[Problem]:
     counts = np.bincount(db.objects.labels, minlength=len(db.classes))
     rare = (counts > 0) & (counts < min(RARE_OBJECTS, RARE_SHARE * counts.max(initial=0)))
-    for label in np.flatnonzero(rare):
+    for label in np.flatnonzero(rare).tolist():
         message = f"the class {db.classes[label]!r} has only {counts[label]} objects to learn from"
         yield _at_first_object(db, label, "rare-class", message)
 

@@ -25,9 +25,8 @@ def preview(
             marks = Marks.plain(background[: MOST_DRAWN // 2], _BLUE)
             marks = marks.under(Marks.plain(foreground[:MOST_DRAWN], GREEN))
             boxes, labels, ignored = batch.boxes[image], batch.labels[image], batch.ignored[image]
-            marks = marks.under(
-                Marks(boxes[ignored], [GREY] * ignored.sum(), ["ignored"] * ignored.sum())
-            )
+            spared = Marks.plain(boxes[ignored], GREY)._replace(texts=["ignored"] * ignored.sum())
+            marks = marks.under(spared)
             marks = marks.under(Marks.of_classes(boxes[~ignored], labels[~ignored], classes))
             pictures.append(drawing.draw_boxes(page, marks))
         if len(pictures) >= count:

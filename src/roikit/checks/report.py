@@ -28,13 +28,10 @@ def write_report(path: StrPath, inspection: Inspection) -> None:
         for group in by_kind(problems).values()
     ]
     rows = np.linspace(0, len(db) - 1, min(SAMPLES, len(db))).astype(int)
-    samples = [
-        (
-            pages.picture(str(own.path), Marks.of_classes(own.boxes, own.labels, db.classes)),
-            own.path.name,
-        )
-        for own in db[rows]
-    ]
+    samples = []
+    for record in db[rows]:
+        marks = Marks.of_classes(record.boxes, record.labels, db.classes)
+        samples.append((pages.picture(str(record.path), marks), record.path.name))
     pages.write_page(
         path,
         "check.html",
@@ -79,11 +76,8 @@ def _plots(db: RoiDB, model: ModelSettings) -> dict[str, str]:
     plots = {}
     for title, (values, across, anchors) in panels.items():
         axes = pages.new_plot(title, across, "objects")
-        axes.hist(
-            values,
-            np.geomspace(values.min() / 1.2, values.max() * 1.2, 50).tolist(),
-            color=pages.INK,
-        )
+        bins = np.geomspace(values.min() / 1.2, values.max() * 1.2, 50).tolist()
+        axes.hist(values, bins, color=pages.INK)
         for anchor in anchors:
             axes.axvline(anchor, color="black", linestyle="--", linewidth=0.8)
         axes.set_xscale("log")

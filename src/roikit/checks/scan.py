@@ -67,9 +67,8 @@ def _examined(db: RoiDB) -> Cached:
 
     errors: list[tuple[str, ...]] = []
     warnings: list[tuple[str, ...]] = []
-    for row, problem in enumerate(
-        track(prefetch(examine, range(len(db))), "Checking images", len(db))
-    ):
+    outcomes = track(prefetch(examine, range(len(db))), "Checking images", len(db))
+    for row, problem in enumerate(outcomes):
         if problem:
             (warnings if good[row] else errors).append(astuple(problem))
     return Cached([errors, warnings], {"good": good, "digests": digests, "thumbnails": thumbnails})

@@ -56,13 +56,8 @@ def run(parsed: argparse.Namespace) -> None:
     if parsed.report:
         from roikit.metrics.report import write_report
 
-        write_report(
-            parsed.report,
-            f"{Path(parsed.model).name} on {Path(parsed.data).name}",
-            db,
-            found,
-            evaluation,
-        )
+        title = f"{Path(parsed.model).name} on {Path(parsed.data).name}"
+        write_report(parsed.report, title, db, found, evaluation)
     print(json.dumps(evaluation.to_dict(), indent=2) if parsed.json else evaluation)
 
 

@@ -74,16 +74,8 @@ def _looks_like_coco(file: Path) -> bool:
         raise unreadable(file, error) from None
     lists = set(_USUAL_LIST.findall(start)) if start.find(b"{") < start.find(b"[") else set()
     if lists == {b"categories"}:  # a long list of them, or all that Label Studio's notes hold
-        return (
-            len(
-                set(
-                    _USUAL_LIST.findall(
-                        read_bytes(file, limits.JSON_FILE_BYTES).replace(b"\0", b"")
-                    )
-                )
-            )
-            > 1
-        )
+        whole = read_bytes(file, limits.JSON_FILE_BYTES).replace(b"\0", b"")
+        return len(set(_USUAL_LIST.findall(whole))) > 1
     return bool(lists)
 
 
@@ -137,9 +129,7 @@ def _names(categories: list[dict[str, Any]]) -> dict[str, str]:
     names: dict[str, str] = {}
     for count, category in enumerate(categories, 1):
         name, key = category.get("name"), category.get("id")
-        if not all(
-            isinstance(value, int | float | str) and str(value).strip() for value in (name, key)
-        ):
+        if not all(isinstance(own, int | float | str) and str(own).strip() for own in (name, key)):
             raise ValueError(f"category {count} needs an id and a name")
         if names.setdefault(id_key(key), str(name)) != str(name):
             raise ValueError(f"the categories {names[id_key(key)]} and {name} share the id {key}")

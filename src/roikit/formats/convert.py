@@ -54,6 +54,9 @@ def convert(tables: Mapping[str, RoiDB], out: Path, to: Format) -> list[str]:
         writer(db, [Path(file_names[path]) for path in db.paths], out, subfolder)
     if to == "yolo":
         _write_yaml(tables, out)
+    if to == "voc" and tables.keys() & {"train", "val", "trainval"} == {"train", "val"}:
+        both = tables["train"].paths + tables["val"].paths  # what a devkit's users train on
+        _write_list(out, "trainval", (Path(file_names[path]) for path in dict.fromkeys(both)))
     return _losses(tables, file_names, to)
 
 
@@ -77,7 +80,11 @@ def _write_voc(db: RoiDB, files: list[Path], out: Path, split: str) -> None:
         xml = write.voc_xml(file.name, (width, height), write.labels_of(db, row))
         (out / "Annotations" / f"{file.stem}.xml").write_bytes(xml)
     if role(split):
-        write_text(out / f"ImageSets/Main/{split}.txt", "".join(f"{own.stem}\n" for own in files))
+        _write_list(out, split, files)
+
+
+def _write_list(out: Path, split: str, files: Iterable[Path]) -> None:
+    write_text(out / f"ImageSets/Main/{split}.txt", "".join(f"{own.stem}\n" for own in files))
 
 
 def _write_coco(db: RoiDB, files: list[Path], out: Path, split: str) -> None:

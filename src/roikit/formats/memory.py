@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 from roikit import cache
 from roikit.cache import Cached
@@ -84,5 +85,5 @@ def unpacked(entry: Cached) -> Reading:
     return Reading(RoiDB(classes, category_ids, paths, image_ids, *columns, warnings), errors)
 
 
-def _problems(rows: Iterable[list[str]]) -> tuple[Problem, ...]:
+def _problems(rows: Iterable[list[Any]]) -> tuple[Problem, ...]:
     return tuple(Problem(*row) for row in rows)

@@ -25,7 +25,7 @@ def split_word(name: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def role(name: str | None) -> str | None:
-    """ "train", "val", "test" or "trainval", however `name` spells it."""
+    """One of train, val, test and trainval, however `name` spells it."""
     word = _WORD.fullmatch(name or "")
     return _ROLES.get(word[1].lower()) if word else None
 

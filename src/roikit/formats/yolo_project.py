@@ -62,12 +62,10 @@ class Description:
         options = [base / end for end in ends for base in (here, here / root.name)]
         options += [here / root / written] if parts else []
         try:
-            return next(
-                (own.resolve() if ".." in own.parts else own for own in options if own.exists()),
-                None,
-            )
+            found = next(filter(Path.exists, options), None)
         except (OSError, ValueError):  # no file could have such a name
             return None
+        return found.resolve() if found and ".." in found.parts else found
 
     def _yaml_names(self) -> list[Any]:
         names = self.document.get("names")

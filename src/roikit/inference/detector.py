@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, overload
@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from roikit import boxes, images
+from roikit.console import track
 from roikit.detections import Detections
 from roikit.errors import SettingsError
 from roikit.files import StrPath
@@ -55,9 +56,8 @@ class Detector:
         compute = _compute(device, precision)
         refuse_tensorflow(path)
         if os.fspath(path).endswith(".caffemodel"):
-            return cls(
-                caffe_import.convert(caffe_import.read_weights(path), classes, path), compute
-            )
+            weights = caffe_import.read_weights(path)
+            return cls(caffe_import.convert(weights, classes, path), compute)
         if classes:
             raise SettingsError("classes are given only for a .caffemodel; others hold their own")
         return cls(Model.load(path), compute)
@@ -127,16 +127,15 @@ class Detector:
 
     def _over(self, db: RoiDB) -> Iterator[Detections]:
         """On its stored proposals, if it has any. One at a time, so sharding changes nothing."""
-        for row, shown in enumerate(prefetch(self._show, db.paths, workers=1)):
+        for row, shown in enumerate(self._show_each(db.paths, "Detecting")):
             yield from self._detect([shown], db.proposals[row].boxes if db.proposals else None)
 
     def _propose(self, paths: Sequence[str], most: int) -> Iterator[np.ndarray]:
         """Each image's (R, 4) best proposals."""
         own = self._network.rpn.settings
-        limits = replace(
-            own, test_candidates=max(own.test_candidates, 6 * most), test_proposals=most
-        )
-        for shown in prefetch(self._show, paths, workers=1):
+        candidates = max(own.test_candidates, 6 * most)
+        limits = replace(own, test_candidates=candidates, test_proposals=most)
+        for shown in self._show_each(paths, "Proposing"):
             with self._running("rpn") as network:
                 features = network.features(*self._upload([shown]))
                 anchors, sizes = network.rpn.anchors(features), [shown.pixels.shape[:2]]
@@ -145,7 +144,7 @@ class Detector:
 
     def _each(self, pictures: Sequence[object]) -> Iterator[Detections]:
         """Only images of one size share a batch, since padding would change the results."""
-        shown = prefetch(self._show, pictures, workers=min(len(pictures) - 1, 1) if pictures else 0)
+        shown = prefetch(self._show, pictures, workers=1 if len(pictures) > 1 else 0)
         for (height, width, _), alike in itertools.groupby(shown, lambda own: own.pixels.shape):
             count = max(_BATCH_PIXELS.get(self._compute.device.type, 0) // (height * width), 1)
             while batch := list(itertools.islice(alike, count)):
@@ -155,6 +154,9 @@ class Detector:
         regions = tiles.windows((pixels.shape[1], len(pixels)), tile)
         found = self._each([pixels[top:bottom, left:right] for left, top, right, bottom in regions])
         return tiles.merge(list(found), regions, tile, self._network.settings.head.nms_iou)
+
+    def _show_each(self, paths: Sequence[str], doing: str) -> Iterable["_Shown"]:
+        return track(prefetch(self._show, paths, workers=1), doing, len(paths))
 
     def _show(self, picture: object) -> "_Shown":
         pixels, wanted = _pixels(picture), self._network.settings.input

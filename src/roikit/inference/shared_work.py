@@ -1,11 +1,8 @@
 """A detector's work on a dataset, shared among a team's processes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from roikit.console import track
 from roikit.detections import Detections
 from roikit.inference.detector import Detector
 from roikit.model.team import Team
@@ -29,14 +26,8 @@ class Sharded:
         return self.detector._provenance
 
     def _over(self, db: RoiDB) -> Iterator[Detections]:
-        def detect(rows: range) -> Iterable[Detections]:
-            return track(self.detector._over(db[rows.start : rows.stop]), "Detecting", len(rows))
-
-        return iter(self.team.spread(detect, len(db)))
+        return iter(self.team.spread(lambda own: self.detector._over(db[own]), len(db)))
 
     def with_proposals(self, db: RoiDB, most: int) -> RoiDB:
-        def propose(rows: range) -> Iterable[np.ndarray]:
-            paths = db.paths[rows.start : rows.stop]
-            return track(self.detector._propose(paths, most), "Proposing", len(rows))
-
-        return db.with_proposals(self.team.spread(propose, len(db)))
+        found = self.team.spread(lambda own: self.detector._propose(db.paths[own], most), len(db))
+        return db.with_proposals(found)

@@ -141,9 +141,7 @@ class coco(imdb):
                 rows = np.reshape(found, (-1, 5)).astype(np.float64)
                 results += [
                     {"image_id": index, "category_id": category, "bbox": box, "score": score}
-                    for box, score in zip(
-                        xyxy_to_xywh(rows).tolist(), rows[:, 4].tolist(), strict=True
-                    )
+                    for *box, score in np.hstack([xyxy_to_xywh(rows), rows[:, 4:]]).tolist()
                 ]
         return results
 

@@ -39,7 +39,7 @@ class _Loader(yaml.SafeLoader):
     """Experiment files may mark a list as a Python tuple."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)
+yaml.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence, _Loader)
 
 cfg = __C = Config()
 flavour = Flavour.PY
@@ -97,7 +97,7 @@ def _folder(top: str, imdb: Any, net: Any) -> str:
 
 
 def _dotted(values: Mapping[Any, Any], known: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(known.get(key), dict) and isinstance(value, dict | None):
             flat |= {f"{key}.{k}": v for k, v in _dotted(value or {}, known[key]).items()}

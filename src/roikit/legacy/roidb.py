@@ -82,9 +82,8 @@ def add_bbox_regression_targets(roidb: Roidb) -> tuple[np.ndarray, np.ndarray]:
     if cfg.TRAIN.BBOX_NORMALIZE_TARGETS:
         for targets in (entry["bbox_targets"] for entry in roidb):
             rows = np.flatnonzero(targets[:, 0] > 0)
-            targets[rows, 1:] = statistics.normalise(
-                targets[rows, 1:], targets[rows, 0].astype(int)
-            )
+            labels = targets[rows, 0].astype(int)
+            targets[rows, 1:] = statistics.normalise(targets[rows, 1:], labels)
     return statistics.means.ravel(), statistics.stds.ravel()
 
 
@@ -100,9 +99,8 @@ def _compute_targets(rois: np.ndarray, overlaps: np.ndarray, labels: np.ndarray)
         close = overlaps >= float(cfg.TRAIN.BBOX_THRESH)
         starts = edges(rois[close])
         targets[close, 0] = labels[close]
-        targets[close, 1:] = boxes.encode(
-            starts, objects[match(boxes.iou(objects, starts)).objects]
-        )
+        closest = match(boxes.iou(objects, starts)).objects
+        targets[close, 1:] = boxes.encode(starts, objects[closest])
     return targets
 
 

@@ -46,10 +46,8 @@ class ProposalLayer(_OnAnchors):
         shape(top, [(1, 5), (1, 1, 1, 1)])
 
     def forward(self, bottom: Ports, top: Ports) -> None:
-        outputs = [own.data.transpose(0, 2, 3, 1) for own in bottom[:2]]
-        dets = rpn.decoded(
-            self._all_anchors(bottom[0].data), outputs[0], outputs[1], bottom[2].data
-        )
+        scores, deltas = (own.data.transpose(0, 2, 3, 1) for own in bottom[:2])
+        dets = rpn.decoded(self._all_anchors(bottom[0].data), scores, deltas, bottom[2].data)
         fill(top, rpn.proposals(dets, bottom[2].data, self.phase))
 
 

@@ -77,10 +77,8 @@ class Session:
         if self._model is None:
             given = gather(None, self._settings())
             start = read_start(apply(Settings(), given).run, given, "fast")
-            network = start.network(
-                fitting.resolve(self._db, {**start.implied, **given}), self._db.classes
-            )
-            self._model = Model(network, self._db.classes)
+            settings = fitting.resolve(self._db, {**start.implied, **given})
+            self._model = Model(start.network(settings, self._db.classes), self._db.classes)
         path = snapshot_path(self._prefix, self._steps)
         self._model.save(path)
         return path

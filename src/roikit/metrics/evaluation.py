@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from roikit import names
-from roikit.console import track, warn
+from roikit.console import warn
 from roikit.detections import Detections
 from roikit.errors import RoikitError
 from roikit.files import StrPath
@@ -70,7 +70,7 @@ class Evaluation:
 
 
 def evaluate(detector: Predictor | StrPath, db: RoiDB) -> Evaluation:
-    """Score a `Detector`, or a COCO result file, on `db`. Classes are matched by name."""
+    """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name."""
     return score(db, detections_for(detector, db))
 
 
@@ -88,7 +88,7 @@ def detections_for(detector: Predictor | StrPath, db: RoiDB) -> list[Detections]
         warn(f"the model does not know these classes, which score 0: {', '.join(missed)}")
     if seen := int(np.isin(digests(db.paths), detector._provenance.trained_on).sum()):
         warn(f"the model trained on {seen} of these {len(db)} images, which flatters its scores")
-    return list(track(detect(detector, db), "Detecting", total=len(db)))
+    return list(detect(detector, db))
 
 
 def detect(detector: Predictor, db: RoiDB) -> Iterator[Detections]:

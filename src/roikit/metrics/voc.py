@@ -69,8 +69,7 @@ def rank(db: RoiDB, found: Sequence[Detections]) -> Ranking:
 
 def object_counts(db: RoiDB) -> np.ndarray:
     """(K,) objects that a detector is expected to find."""
-    counted = ~(db.objects.difficult | db.objects.crowd)
-    return np.bincount(db.objects.labels[counted], minlength=len(db.classes))
+    return np.bincount(db.objects.labels[~db.objects.ignored], minlength=len(db.classes))
 
 
 def curves(db: RoiDB, ranking: Ranking, threshold: float = 0.5) -> dict[int, Curve]:
@@ -109,7 +108,7 @@ def match_image(db: RoiDB, row: int, found: Detections) -> Ranking:
     same_class = objects.labels[:, None] == found.labels
     nearest = match(boxes.iou(objects.boxes, corners) * same_class)
     crowds = boxes.coverage(objects.boxes[objects.crowd], corners) * same_class[objects.crowd]
-    ignored = np.append(objects.difficult | objects.crowd, False)  # an image may have no object
+    ignored = np.append(objects.ignored, False)  # an image may have no object
     return Ranking(
         scores=found.scores,
         labels=found.labels,

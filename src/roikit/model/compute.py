@@ -53,9 +53,8 @@ def _device(name: str) -> torch.device:
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise SettingsError(
-            f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps"
-        ) from None
+        message = f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps"
+        raise SettingsError(message) from None
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}

@@ -49,19 +49,16 @@ class Network(nn.Module):
         features = self.features(images, sizes)
         anchors = self.rpn.anchors(features)
         stored = [truth.lesson for truth in truths if truth.lesson]
-        losses = {}
+        losses: dict[str, Tensor] = {}
         if "rpn" in parts:
             # Beside stored proposals the RPN only looks on, so the rest is plain Fast R-CNN.
-            losses |= self.rpn.losses(
-                features.detached() if stored else features, anchors, sizes, truths
-            )
+            seen = features.detached() if stored else features
+            losses |= self.rpn.losses(seen, anchors, sizes, truths)
         if "head" in parts:
-            lessons = stored or [
-                self.head.lesson(own.boxes, truth)
-                for own, truth in zip(
-                    self.rpn.propose(features, anchors, sizes), truths, strict=True
-                )
-            ]
+            lessons = stored
+            if not stored:
+                each = zip(self.rpn.propose(features, anchors, sizes), truths, strict=True)
+                lessons = [self.head.lesson(proposed.boxes, truth) for proposed, truth in each]
             losses |= self.head.losses(features, lessons)
         return losses
 

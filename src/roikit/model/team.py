@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from roikit.console import console
 from roikit.errors import RoikitError
@@ -45,9 +46,10 @@ class Team:
             raise outcome[1]
         return outcome[0]
 
-    def spread(self, work: Callable[[range], Iterable[Result]], count: int) -> list[Result]:
-        """Each works on its own run of `range(count)`, and everyone gets all results in order."""
-        own = list(work(self.share(count)))
+    def spread(self, work: Callable[[slice], Iterable[Result]], count: int) -> list[Result]:
+        """Each works on its own slice of `count` items, and everyone gets all results in order."""
+        share = self.share(count)
+        own = list(work(slice(share.start, share.stop)))
         if self.size == 1:
             return own
         gathered: list[Any] = [None] * self.size
@@ -80,11 +82,11 @@ def joined(device: torch.device) -> Iterator[Team]:
         torch.cuda.set_device(device)
     ours = not dist.is_initialized()
     if ours:
-        store, rank, size = next(dist.rendezvous("env://"))
+        store, rank, size = next(rendezvous("env://"))
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
             # The store outlives a restart, with the addresses of processes that are gone.
-            store=dist.PrefixStore(f"{attempt()}/{next(_meetings)}", store),
+            store=dist.PrefixStore(f"{attempt()}/{next(_meetings)}", store),  # type: ignore[attr-defined]
             rank=rank,
             world_size=size,
             timeout=_PATIENCE,

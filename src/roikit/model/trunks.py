@@ -83,7 +83,7 @@ def _split_in_two(settings: BackboneSettings, weights: Weights | None) -> tuple[
     _start(classifier, weights)
     stages = [_stage(facts) for facts in classifier.feature_info]
     shared, last = (_stage_at(k * settings.stride, stages, settings.trunk) for k in (1, 2))
-    layers = []
+    layers: list[tuple[str, nn.Module]] = []
     for name, child in classifier.named_children():
         holds_stages = last.last_module.startswith(f"{name}_")
         inner = [(f"{name}_{own}", layer) for own, layer in child.named_children()]

@@ -27,7 +27,7 @@ class Proposals(NamedTuple):
         """The (G, 4) objects, which are RoIs too, followed by these proposals."""
         count = len(objects)
         own = (objects.astype(np.float32), np.arange(count), np.ones(count, np.float32))
-        return Proposals(*map(np.concatenate, zip(own, self, strict=True)))
+        return Proposals(*map(np.concatenate, zip(Proposals(*own), self, strict=True)))
 
 
 def checked_boxes(array: object) -> np.ndarray:

@@ -107,13 +107,9 @@ class HeadSettings:
         "align", "RoIAlign, RoI max pooling, or crop-and-resize"
     )
     pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
-    pool_samples: PositiveCount = (
-        2  # points along each side of a bin: averaged, or for crop the largest
-    )
+    pool_samples: PositiveCount = 2  # along each side of a bin; crop takes their largest
     pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
-    tail: Literal["mlp", "trunk"] = (
-        "mlp"  # what reads an RoI: two layers, or the trunk's last stage
-    )
+    tail: Literal["mlp", "trunk"] = "mlp"  # reads an RoI: two layers, or the trunk's last stage
     head_width: PositiveCount = option(1024, "units in the head's two hidden layers")
     second_width: Count = 0  # of the second of them, if it differs
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0

@@ -40,14 +40,14 @@ class RunSettings:
 @dataclass(frozen=True)
 class SolverSettings:
     optimiser: Literal["adamw", "soap", "sgd", "caffe-sgd"] = option(
-        "adamw", "caffe-sgd keeps the learning rate inside its momentum"
+        "adamw", "how the weights are updated"
     )
     learning_rate: Positive = option(2e-4, "the peak learning rate")
     schedule: Literal["cosine", "steps"] = option("cosine", "how the learning rate falls")
     drop_steps: tuple[Count, ...] = option((), "the steps after which that schedule drops it")
     drop_every: Count = option(0, "or the steps between its drops")
     gamma: Positive = option(0.1, "the factor of each drop")
-    momentum: Share = option(0.9, "of both kinds of SGD")
+    momentum: Share = option(0.9, "the momentum of both kinds of SGD")
     weight_decay: NonNegative = option(0.05, "decay of weights")
     trunk_decay: NonNegative | None = None  # of the trunk's weights, if it differs
     depthwise_decay: bool = False
@@ -60,7 +60,7 @@ class SolverSettings:
 @dataclass(frozen=True)
 class ComputeSettings:
     device: str = option("auto", "auto, cpu, cuda, cuda:N or mps")
-    precision: Precision = option("auto", "auto takes the fastest that the device has")
+    precision: Precision = option("auto", "the number format; by default the device's fastest")
 
 
 @dataclass(frozen=True)

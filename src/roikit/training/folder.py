@@ -53,9 +53,7 @@ class RunFolder:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise DataError.of(
-                "run-in-use", self.path, "another run is using this folder"
-            ) from None
+            raise DataError.of("run-in-use", self.path, "another run is using it") from None
         try:
             for folder in (self.path, self.checkpoints):
                 for unfinished in folder.glob(f"{SCRATCH_PREFIX}*"):
@@ -71,9 +69,8 @@ class RunFolder:
         # The curves are drawn last, so without them this is a run that died before any checkpoint.
         if self.files() and not overwrite and not (resume and not self.curves.exists()):
             ways = "choose another --out, or pass " + ("" if resume else "--resume or ")
-            raise DataError.of(
-                "run-exists", self.path, f"it already holds a run; {ways}--overwrite"
-            )
+            message = f"it already holds a run; {ways}--overwrite"
+            raise DataError.of("run-exists", self.path, message)
         return None
 
     def clear(self) -> None:

@@ -56,9 +56,8 @@ class Loop:
         except NotFinite as what:
             files = ", ".join(self.feed.files(position.step))
             message = f"the {what} is not finite at step {position.step + 1}, on {files}"
-            raise RoikitError(
-                f"{message}; if these are sound, try a lower --learning-rate"
-            ) from None
+            advice = "if these are sound, try a lower --learning-rate"
+            raise RoikitError(f"{message}; {advice}") from None
         position.step += 1
         position.seconds = run.clock.seconds()
         done = position.step - position.stage_start
@@ -86,12 +85,10 @@ class Loop:
             self._validate()
         ended = position.progress == 1 and not self._validation_due()
         if ended and not (self.is_last and run.settings.run.validations):
-            run.save_model(
-                run.folder.model if self.is_last else run.folder.stage_model(position.stage)
-            )
-        on_the_mark = (
-            position.step and process.snapshot_every and position.step % process.snapshot_every == 0
-        )
+            file = run.folder.model if self.is_last else run.folder.stage_model(position.stage)
+            run.save_model(file)
+        every = process.snapshot_every
+        on_the_mark = position.step and every and position.step % every == 0
         if process.snapshot_prefix and (ended or on_the_mark):
             run.save_snapshot(process.snapshot_prefix)
 
@@ -129,10 +126,8 @@ class Loop:
             self.log.board.show(sample_sheet(run.detector, val[:4], columns=2), position.step)
         self.pace.validated_in(time.monotonic() - began)
 
-        if (
-            0 < run.settings.run.patience <= position.validations_since_gain
-            and position.progress < 1
-        ):
+        out_of_patience = 0 < run.settings.run.patience <= position.validations_since_gain
+        if out_of_patience and position.progress < 1:
             say(f"Stopping early: no gain in {position.validations_since_gain} validations")
             position.progress, position.validations = 1.0, run.settings.run.validations
 
@@ -146,5 +141,7 @@ class Loop:
     @cached_property
     def _val_feed(self) -> Feed | None:
         run = self.run
+        if run.data.val is None:
+            return None
         unflipped = apply(run.settings, {"batch_size": 1, "flip": False, "cache_mb": 0})
-        return run.data.val and Feed(run.data.val.db, unflipped, range(1), run.compute.device)
+        return Feed(run.data.val.db, unflipped, range(1), run.compute.device)

@@ -14,7 +14,7 @@ _FREE = {*flatten(Settings().process), *flatten(Settings().source), "device", "p
 
 
 def lasting(settings: Settings) -> dict[str, Any]:
-    """What defines a run. Used as a config, it cannot overwrite or resume one unasked."""
+    """What defines a run. As a config, it cannot overwrite or resume one unasked."""
     return {k: own for k, own in flatten(settings).items() if k not in vars(settings.process)}
 
 

@@ -76,15 +76,12 @@ def carry_out(request: Request, started: float) -> Run:
     if asked.process.tensorboard:
         require("tensorboard", "tensorboard")
     resumes = asked.process.resume or attempt() > 0
-    own_random_stream = torch.random.fork_rng(
-        [compute.device] if compute.device.type == "cuda" else []
-    )
-    with joined(compute.device) as team, own_random_stream, ExitStack() as held:
+    gpus = [compute.device] if compute.device.type == "cuda" else []
+    with joined(compute.device) as team, torch.random.fork_rng(gpus), ExitStack() as held:
 
         def claim() -> tuple[RunFolder, Checkpoint | None]:
-            folder = (
-                RunFolder(request.out) if request.out else RunFolder.named(request.name, resumes)
-            )
+            out = request.out
+            folder = RunFolder(out) if out else RunFolder.named(request.name, resumes)
             held.enter_context(folder.locked())
             return folder, folder.claim(resumes, asked.process.overwrite)
 
@@ -161,9 +158,8 @@ def _resumed(
     network = Network(settings.model, len(request.db.classes))
     network.load_state_dict(checkpoint.network)
     provenance = replace(data.provenance, trained_on=checkpoint.trained_on.numpy())
-    model = Model(
-        network, request.db.classes, provenance=provenance, trained=tuple(position.trained)
-    )
+    trained = tuple(position.trained)
+    model = Model(network, request.db.classes, provenance=provenance, trained=trained)
     say(f"This run {'finished at' if position.finished else 'resumes after'} step {position.step}")
     compute = Compute.choose(settings.compute)
     return Run(settings, data, model, position, first_network, folder, compute, team, clock)

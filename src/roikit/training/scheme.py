@@ -88,6 +88,5 @@ def _pace(run: Run, stages: Sequence[Stage]) -> StepPace | ClockPace:
         return StepPace(last_step - position.stage_start, done)
     val = None if later else run.data.val_sample(settings)
     deadline = 60 * (settings.budget.minutes or 0) * ends_at
-    return ClockPace(
-        run.clock, deadline, done, position.progress, len(val or ()) / settings.batches.batch_size
-    )
+    val_batches = len(val or ()) / settings.batches.batch_size
+    return ClockPace(run.clock, deadline, done, position.progress, val_batches)

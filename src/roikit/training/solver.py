@@ -72,9 +72,8 @@ class Solver:
             if stored.shape == parameter.shape:  # fused kernels need the layouts to agree
                 tensor = torch.empty_like(parameter).copy_(stored)
             else:
-                tensor = stored.to(
-                    parameter.device if stored.is_floating_point() else "cpu", copy=True
-                )
+                device = parameter.device if stored.is_floating_point() else "cpu"
+                tensor = stored.to(device, copy=True)
             self._optimiser.state[parameter][key] = tensor
         if scaler:
             self._scaler.load_state_dict(scaler)
@@ -87,9 +86,7 @@ def _optimiser(
         case "adamw":
             return torch.optim.AdamW(groups, fused=True)
         case "soap":
-            return Soap(
-                groups, torch.bfloat16 if compute.dtype == torch.bfloat16 else torch.float32
-            )
+            return Soap(groups, torch.float32 if compute.dtype == torch.float16 else compute.dtype)
         case "sgd":
             return torch.optim.SGD(groups, momentum=settings.momentum)
         case "caffe-sgd":
@@ -113,9 +110,9 @@ def _groups(
 
 def _decay(name: str, parameter: Tensor, settings: SolverSettings) -> float:
     is_depthwise = parameter.ndim == 4 and parameter.shape[1] == 1
-    if (parameter.ndim == 1 and not settings.bias_decay) or (
-        is_depthwise and not settings.depthwise_decay
-    ):
+    if is_depthwise and not settings.depthwise_decay:
+        return 0.0
+    if parameter.ndim == 1 and not settings.bias_decay:
         return 0.0
     in_trunk = name.startswith(("backbone.trunk.", "head.tail.stage."))
     if in_trunk and settings.trunk_decay is not None:

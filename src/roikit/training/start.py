@@ -56,9 +56,8 @@ def read_start(run: RunSettings, given: Mapping[str, Any], default_preset: str) 
     if file == "imagenet":
         trunk = model_settings(preset, given).backbone.trunk
         state = pretrained.read_state(pretrained.fetch_imagenet(trunk))
-        return Start(
-            file, {"preset": preset, **pretrained.imagenet_pixels(trunk)}, with_caffe_names(state)
-        )
+        implied = {"preset": preset, **pretrained.imagenet_pixels(trunk)}
+        return Start(file, implied, with_caffe_names(state))
 
     pretrained.refuse_tensorflow(file)
     if file.endswith(".caffemodel"):
@@ -79,9 +78,7 @@ def read_start(run: RunSettings, given: Mapping[str, Any], default_preset: str) 
 
 
 def _nameless(count: int) -> tuple[str, ...]:
-    say(
-        "These weights name no classes; to keep what they know of yours, list theirs with --classes"
-    )
+    say("These weights name no classes; to keep what they know, list theirs with --classes")
     return ("",) * count
 
 

@@ -34,8 +34,8 @@ def validate(
         return Validation({})
     detects = "head" in detector._model.trained
 
-    def work(rows: range) -> Iterator[Any]:
-        own = db[rows.start : rows.stop]
+    def work(rows: slice) -> Iterator[Any]:
+        own = db[rows]
         found = detect(detector, own) if detects else detector._propose(own.paths, PROPOSALS_SCORED)
         return itertools.takewhile(lambda _: going_on(), found)
 
@@ -47,9 +47,8 @@ def validate(
         return Validation({"recall50": recalls[0], "recall": float(np.mean(recalls))})
     ranking = voc.rank(db, results)
     areas, best = voc.mean_areas(db, ranking), voc.best_threshold(db, ranking)
-    return Validation(
-        {"ap50": float(areas[0]), "ap": float(areas.mean())}, best[0] if best else None
-    )
+    scores = {"ap50": float(areas[0]), "ap": float(areas.mean())}
+    return Validation(scores, best[0] if best else None)
 
 
 def sample_sheet(detector: Detector, db: RoiDB, columns: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A detector as one ONNX file, from uint8 pixels to final boxes (docs/using.md)."""
+"""A detector as one ONNX file, from uint8 pixels to final boxes (docs/files.md)."""
 
 import json
 

@@ -85,7 +85,7 @@ class Graph:
         inner = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{len(self.nodes)}/")
         self.rename(value, inner.input[0].name)
         for node in inner.node:
-            del node.metadata_props[:]  # stack traces, with this machine's paths
+            del node.metadata_props[:]  # stack traces, which hold the user's paths
         self.nodes += inner.node
         self.constants += inner.initializer
         return [Value(self, output.name) for output in inner.output]

@@ -56,9 +56,8 @@ def detect(image: Value, network: Network) -> tuple[Value, Value, Value]:
         cells = g.Shape(maps[k], start=2)
         spread = settings.rpn.anchor_spacing == "spread"
         step = g.Shape(pixels, start=2) / cells if spread else g.Identity([stride, stride])
-        levels.append(
-            _proposals(_anchors(base, cells, step), logits[k], deltas[k], size, settings.rpn)
-        )
+        anchors = _anchors(base, cells, step)
+        levels.append(_proposals(anchors, logits[k], deltas[k], size, settings.rpn))
     found, merits = (g.Concat(*column, axis=0) for column in zip(*levels, strict=True))
     rois = g.Concat(g.Gather(found, _best(merits, settings.rpn.test_proposals)), _OUTSIDE, axis=0)
 
@@ -104,12 +103,8 @@ def _anchors(base: np.ndarray, cells: Value, step: Value) -> Value:
         (g.Range(0, g.Gather(cells, axis), 1) * g.Gather(step, axis)).to(np.float32)
         for axis in (0, 1)
     )
-    shifts = y.reshape(-1, 1, 1, 1) * [0.0, 1.0, 0.0, 1.0] + x.reshape(-1, 1, 1) * [
-        1.0,
-        0.0,
-        1.0,
-        0.0,
-    ]
+    down, across = np.array([[0, 1, 0, 1], [1, 0, 1, 0]], np.float32)
+    shifts = y.reshape(-1, 1, 1, 1) * down + x.reshape(-1, 1, 1) * across
     return (shifts + base).reshape(-1, 4)
 
 
@@ -119,10 +114,8 @@ def _proposals(
     """One level's (R, 4) boxes and (R,) logits."""
     g, logits = anchors.graph, logits.reshape(-1)
     best = _best(logits, settings.test_candidates)
-    moved = _decoded(
-        g.Gather(anchors, best), g.Gather(deltas.reshape(-1, 4), best), settings.decode_offset
-    )
-    found = _clipped(moved, size)
+    starts, moves = g.Gather(anchors, best), g.Gather(deltas.reshape(-1, 4), best)
+    found = _clipped(_decoded(starts, moves, settings.decode_offset), size)
     merits = g.Where(_thinnest(found) >= settings.min_proposal_size, g.Gather(logits, best), -1e30)
     limits = settings.test_proposals, settings.rpn_nms_iou, -1e29
     kept = g.NonMaxSuppression(found.reshape(1, -1, 4), merits.reshape(1, 1, -1), *limits)
@@ -135,9 +128,8 @@ def _selected(
 ) -> tuple[Value, Value, Value]:
     """From (R, 4) RoIs, (R, K) scores and (R, K, 4) deltas."""
     g = rois.graph
-    found = _clipped(
-        _decoded(rois, g.Transpose(deltas, perm=(1, 0, 2)), settings.decode_offset), size
-    )
+    by_class = g.Transpose(deltas, perm=(1, 0, 2))
+    found = _clipped(_decoded(rois, by_class, settings.decode_offset), size)
     scores = g.Where(_thinnest(found) >= MIN_DETECTION_SIZE, g.Transpose(scores), 0.0)
     limits = settings.max_detections, settings.nms_iou, SCORE_FLOOR
     # Each class has boxes of its own, so each goes in as one image of a batch.

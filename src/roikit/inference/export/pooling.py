@@ -27,7 +27,7 @@ def pooled(
 
 
 def _align(level: Value, rois: Value, stride: int, settings: HeadSettings) -> Value:
-    g = rois.graph
+    g, mode = rois.graph, "half_pixel" if settings.pool_aligned else "output_half_pixel"
     return g.RoiAlign(
         level,
         rois,
@@ -36,9 +36,7 @@ def _align(level: Value, rois: Value, stride: int, settings: HeadSettings) -> Va
         output_width=settings.pool_size,
         sampling_ratio=settings.pool_samples,
         spatial_scale=1 / stride,
-        coordinate_transformation_mode="half_pixel"
-        if settings.pool_aligned
-        else "output_half_pixel",
+        coordinate_transformation_mode=mode,
     )
 
 

@@ -80,10 +80,8 @@ def eval_recall(arguments: Sequence[str]) -> None:
     parser.add_imdb("voc_2007_test")
     parsed = parser.read(arguments)
     configure(parsed, Flavour.PY)
-    imdb, method = (
-        get_imdb(parsed.imdb),
-        parsed.method or ("rpn" if parsed.rpn_file else "selective_search"),
-    )
+    imdb = get_imdb(parsed.imdb)
+    method = parsed.method or ("rpn" if parsed.rpn_file else "selective_search")
     imdb.set_proposal_method(method)
     imdb.config["rpn_file"] = parsed.rpn_file
     result = imdb.evaluate_recall()
@@ -106,15 +104,11 @@ def reval(arguments: Sequence[str]) -> None:
     imdb.competition_mode(parsed.comp)
     imdb.config["matlab_eval"] = parsed.matlab
     all_boxes = read_pickle(file)
-    counts = (
-        [len(own) for own in all_boxes if isinstance(own, list)]
-        if isinstance(all_boxes, list)
-        else []
-    )
+    by_class = all_boxes if isinstance(all_boxes, list) else []
+    counts = [len(own) for own in by_class if isinstance(own, list)]
     if counts != [imdb.num_images] * imdb.num_classes:
-        raise DataError.of(
-            "bad-results", file, f"it is not for the classes and images of {imdb.name}"
-        )
+        message = f"it is not for the classes and images of {imdb.name}"
+        raise DataError.of("bad-results", file, message)
     all_boxes = testing.apply_nms(all_boxes, cfg.TEST.NMS) if parsed.nms else all_boxes
     imdb.evaluate_detections(all_boxes, os.path.abspath(parsed.output_dir))
 
@@ -140,11 +134,8 @@ def _load(weights: str, parsed: argparse.Namespace, imdb: Imdb) -> "Detector":
         say("--def is ignored: the weights tell the network, and Caffe graphs are not interpreted")
     # Old shell scripts still ask for a snapshot by its old suffix.
     spellings = [Path(weights), Path(weights).with_suffix(".safetensors")]
-    while (
-        not any(own.exists() for own in spellings)
-        and parsed.wait
-        and not getattr(parsed, "model", None)
-    ):
+    waits = parsed.wait and not getattr(parsed, "model", None)  # tf-faster-rcnn never does
+    while waits and not any(own.exists() for own in spellings):
         refuse_tensorflow(weights)
         say(f"Waiting for {weights} to exist (--wait False gives up instead)")
         time.sleep(_POLL_SECONDS)
