@@ -72,3 +72,10 @@ def test_training_windows_have_room_for_the_objects():
     assert small.crop == 160 < min(small.scales)
     assert large.crop >= 380 * 1.2 * 224 / 480
     assert fitting.resolve(objects_of_size(30), {"scheme": "fast-rcnn"}).batches.crop == 0
+
+
+def test_crowded_images_raise_the_limits_unless_they_are_given():
+    crowded = table([[(10, 10, 30, 30)] * 400])
+    model = fitting.resolve(crowded, {}).model
+    assert min(model.rpn.test_proposals, model.head.max_detections) >= 800
+    assert fitting.resolve(crowded, {"test_proposals": 50}).model.rpn.test_proposals == 50

@@ -19,6 +19,7 @@ from roikit.training.learner import Learner
 
 from support import TINY, TINY_FLAGS, records, write_voc
 
+SLOW = pytest.mark.slow
 RUN = TINY | {"steps": 12, "validations": 3, "checkpoint_every": 2}
 
 
@@ -67,8 +68,8 @@ def ctrl_c():
         {},
         {"optimiser": "adamw", "precision": "bfloat16"},
         {"optimiser": "caffe-sgd", "dropout": 0.5},
-        {"optimiser": "sgd", "precision": "float16", "image_size": 32},
-        {"scheme": "alternating"},
+        pytest.param({"optimiser": "sgd", "precision": "float16", "image_size": 32}, marks=SLOW),
+        pytest.param({"scheme": "alternating"}, marks=SLOW),
     ],
     ids=str,
 )
@@ -212,7 +213,7 @@ def test_an_image_that_goes_missing_is_named(tmp_path, before_step):
 def started(shapes, out):
     flags = ["--steps", "90", *TINY_FLAGS, "--validations", "9", "--checkpoint-every", "3"]
     command = [sys.executable, "-m", "roikit", "train", shapes, "--out", out, "--resume", *flags]
-    return subprocess.Popen(command)
+    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "2"})  # as users run it
 
 
 def wait_for_progress(process, run):

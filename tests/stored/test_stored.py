@@ -1,0 +1,69 @@
+"""Files as each release wrote them, which every later one must open. Never write them again."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import roikit
+from roikit.inference import model_file
+from roikit.roidb import proposal_file
+from roikit.settings import flat
+from roikit.training import checkpoint
+
+from support import tensors
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(HERE.glob("v*")), ids=lambda folder: folder.name)
+def stored(request):
+    return request.param
+
+
+@pytest.mark.parametrize("module", [model_file, checkpoint, proposal_file, flat])
+def test_each_current_version_has_its_folder(module):
+    assert (HERE / f"v{module.VERSION}").is_dir()
+
+
+def test_a_model_detects_what_it_did(stored):
+    detector = roikit.Detector.load(stored / "model.safetensors", "cpu", "float32")
+    found = detector.predict(stored / "data/a.jpg", min_score=0)
+    expected = json.loads((stored / "detections.json").read_text())
+    assert detector.classes == ("cat", "dog")
+    for box, score, label in zip(*expected.values(), strict=True):
+        nearest = np.abs(found.boxes - box).max(axis=1) + 1e3 * (found.labels != label)
+        assert nearest.min() < 0.05
+        assert found.scores[nearest.argmin()] == pytest.approx(score, abs=1e-3)
+
+
+def test_a_checkpoint_resumes_to_the_same_model(stored, tmp_path, capsys):
+    shutil.copytree(stored / "checkpoints", tmp_path / "checkpoints")
+    roikit.train(roikit.load(stored / "data"), out=tmp_path, resume=True)
+    assert "resumes after step 4" in capsys.readouterr().err
+    (file,) = (stored / "checkpoints").iterdir()
+    before, after, now = (tensors(own) for own in (file, stored, tmp_path))
+    # Other processors round differently, but without its momentum the run would end far away.
+    for name in ("rpn.conv.weight", "backbone.neck.output.0.weight", "head.tail.fc7.weight"):
+        moved = torch.dist(after[name], before[f"network/{name}"])
+        assert torch.dist(now[name], after[name]) < 0.2 * moved
+
+
+def test_settings_keep_every_value(stored):
+    written = tomllib.loads((stored / "settings.toml").read_text())
+    del written["version"]
+    assert json.loads(json.dumps(flat.gather(stored / "settings.toml", {}))) == written
+
+
+def test_proposals_keep_their_boxes_and_matches(stored):
+    db = roikit.load(stored / "data").with_proposals(stored / "proposals.safetensors")
+    assert [record.proposals.tolist() for record in db] == [
+        [[9, 7, 41, 30], [0, 0, 20, 20]],
+        [[52, 22, 90, 58]],
+    ]
+    assert db.proposals[1].objects.tolist() == [1]
+    assert db.proposals[1].overlaps == pytest.approx([38 * 36 / 1600])

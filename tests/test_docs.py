@@ -1,0 +1,109 @@
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import roikit
+from roikit.legacy import aliases, config
+from roikit.legacy.defaults import Flavour
+from roikit.settings.flat import flatten, overlay
+from roikit.settings.presets import PRESETS
+from roikit.settings.training import Settings
+from roikit.training import run
+
+from support import TINY, write_text
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Python, TOML, and each shell line that calls roikit, in the page's order."""
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text_of(page), re.M | re.S):
+        if language == "sh":
+            yield from (("sh", line) for line in code.splitlines() if line.startswith("roikit "))
+        elif language in ("python", "toml"):
+            yield language, code
+
+
+@pytest.fixture
+def reader(shapes, tmp_path, monkeypatch, cli):
+    """A working directory with the files that the pages speak of, where training is brief."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(shapes, "my-data")
+    shutil.copytree(shapes / "test", "new-photos", ignore=shutil.ignore_patterns("*.xml"))
+    shutil.copy(shapes / "test/test-000.jpg", "photo.jpg")
+    cli("convert", shapes, "data/VOCdevkit2007/VOC2007", "--to", "voc")
+    carry_out = run.carry_out
+
+    def briefly(request, started):
+        given = overlay(request.given, TINY | {"preset": "fast", "steps": 2})
+        return carry_out(replace(request, given=given), started)
+
+    monkeypatch.setattr(run, "carry_out", briefly)
+    yield
+    aliases.uninstall()
+    config.reset(Flavour.PY)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [own for own in PAGES if any(examples(own))], ids=lambda p: p.name)
+def test_the_examples_run(page, reader, cli):
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "toml":
+            write_text(Path("recipe.toml"), code)
+        else:
+            status, _, err = cli(*shlex.split(code, comments=True)[1:])
+            assert status == 0, f"{code}\n{err}"
+
+
+@pytest.mark.slow
+def test_torchvision_learns_from_our_batches(reader, monkeypatch, capsys):
+    torch.manual_seed(0)
+    monkeypatch.setattr(sys, "argv", ["example", "my-data", "--steps", "6", "--random-weights"])
+    runpy.run_path(str(ROOT / "examples/train_torchvision.py"), run_name="__main__")
+    losses = [float(own) for own in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert len(losses) == 6
+    assert np.mean(losses[-2:]) < 0.8 * np.mean(losses[:2])
+
+
+def test_detections_drop_into_supervision(tiny_run, shapes):
+    import supervision as sv
+
+    found = roikit.Detector.load(tiny_run).predict(shapes / "test/test-000.jpg", min_score=0)
+    theirs = sv.Detections(xyxy=found.boxes, confidence=found.scores, class_id=found.labels)
+    assert len(theirs) == len(found) > 0
+    assert theirs.area == pytest.approx(np.prod(found.boxes[:, 2:] - found.boxes[:, :2], axis=1))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", text_of(target), re.M)
+            assert heading in [title.lower().replace(" ", "-") for title in titles]
+
+
+def test_every_setting_and_preset_is_described():
+    rows = set(re.findall(r"^\| `([\w-]+)`", text_of("docs/settings.md"), re.M))
+    assert rows == {*flatten(Settings()), *PRESETS}
+
+
+def test_every_public_name_is_described():
+    assert {name for name in roikit.__all__ if name not in text_of("docs/api.md")} == set()
