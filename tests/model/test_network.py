@@ -3,6 +3,7 @@ import pytest
 import timm
 import torch
 
+from roikit.model import necks
 from roikit.model.compute import Compute, cpu_has_bfloat16
 from roikit.model.features import Features
 from roikit.model.network import Network
@@ -92,3 +93,19 @@ def test_bfloat16_is_chosen_only_where_its_instructions_will_be_used(monkeypatch
     assert cpu_has_bfloat16()
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     assert not cpu_has_bfloat16()
+
+
+def test_a_folded_pyramid_equals_the_plain_one_in_value_and_gradient(monkeypatch):
+    torch.manual_seed(0)
+    pyramid = necks.Pyramid([4, 8], channels=16).double()
+    stages = [torch.randn(2, 4, 6, 10).double(), torch.randn(2, 8, 3, 5).double()]
+    assert necks._folding_pays(stages, 16)
+
+    def outcome():
+        levels = pyramid(stages)
+        total = sum(level.sin().sum() for level in levels)
+        return levels, torch.autograd.grad(total, list(pyramid.parameters()))
+
+    folded = outcome()
+    monkeypatch.setattr(necks, "_folding_pays", lambda *_: False)
+    torch.testing.assert_close(folded, outcome())

@@ -15,9 +15,10 @@ class Features:
 
     @cached_property
     def rows(self) -> Tensor:
-        """(cells, C) float32: level by level, image by image, row by row."""
+        """(cells, C): level by level, image by image, row by row."""
         levels = [level.permute(0, 2, 3, 1).flatten(0, 2) for level in self.maps]
-        return (torch.cat(levels) if len(levels) > 1 else levels[0]).float()
+        rows = torch.cat(levels) if len(levels) > 1 else levels[0]
+        return rows if rows.is_cpu and rows.dtype == torch.bfloat16 else rows.float()
 
     @cached_property
     def layout(self) -> Tensor:

@@ -63,6 +63,7 @@ def _sum(features: Features, image: Tensor, level: Tensor, x: Taps, y: Taps) -> 
     row_starts = (first_row + image * height * width)[:, None, None] + y[0] * width[:, None, None]
     rows = row_starts.int()[:, :, None, :, None] + x[0].int()[:, None, :, None, :]
     weights = y[1][:, :, None, :, None] * x[1][:, None, :, None, :]
+    weights = weights.to(features.rows.dtype)
     _, size, taps = x[0].shape
     pooled = _RowSum.apply(features.rows, rows.view(-1, taps**2), weights.view(-1, taps**2))
     return pooled.view(-1, size, size, features.rows.shape[1])
