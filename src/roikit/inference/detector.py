@@ -32,8 +32,9 @@ from roikit.threads import prefetch
 Picture = StrPath | np.ndarray | Image.Image
 
 SMALLEST_TILE = 64
-# The pixels in one batch. A CPU is fastest while the maps stay in its caches.
-_BATCH_PIXELS = {"cpu": 300_000, "cuda": 8_000_000}
+# The pixels in one pass. A CPU takes one image at a time: that already fills it, and with more its
+# kernels round differently, so that an image's result would depend on the others in the list.
+_GPU_BATCH_PIXELS = 8_000_000
 
 
 class Detector:
@@ -145,8 +146,9 @@ class Detector:
     def _each(self, pictures: Sequence[object]) -> Iterator[Detections]:
         """Only images of one size share a batch, since padding would change the results."""
         shown = prefetch(self._show, pictures, workers=1 if len(pictures) > 1 else 0)
+        room = _GPU_BATCH_PIXELS if self._compute.device.type == "cuda" else 0
         for (height, width, _), alike in itertools.groupby(shown, lambda own: own.pixels.shape):
-            count = max(_BATCH_PIXELS.get(self._compute.device.type, 0) // (height * width), 1)
+            count = max(room // (height * width), 1)
             while batch := list(itertools.islice(alike, count)):
                 yield from self._detect(batch)
 
