@@ -38,8 +38,9 @@ def test_both_give_the_same_detections(shapes, tmp_path, build, size):
     for module in theirs.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
-    theirs.backbone(as_tensor(pixels)[None, :, :384, :384] * 4.4 - 2)
+    theirs.backbone(theirs.transform([as_tensor(pixels)])[0].tensors)
     (expected,) = theirs.eval()([as_tensor(pixels)])
+    assert expected["scores"].max() < 0.999  # saturated scores would tie, and all compare equal
 
     ours = roikit.Detector.from_torchvision(theirs.state_dict(), CLASSES, "cpu", "float32")
     ours.save(tmp_path / "model.safetensors")
