@@ -32,7 +32,7 @@ def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
         recipe |= {"frozen_stride": 0, "frozen_convs": 0}
     chosen = overlay(recipe, {name: own for name, own in given.items() if own is not None})
     settings = apply(Settings(), chosen)
-    for rule in (_budget, _image_size, _scales, _crop, _stride, _anchors):
+    for rule in (_budget, _validation, _image_size, _scales, _crop, _stride, _anchors):
         settings = _filled(settings, rule(db, settings, chosen), chosen)
     return _filled(settings, _limits(db, settings), given)  # a preset's limits may be raised
 
@@ -145,13 +145,18 @@ def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[s
 
 
 def _limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
-    """Room for the most crowded image, and validation that fits in a short budget."""
-    minutes, usual = settings.budget.minutes, flatten(settings)
-    crowd = int(np.diff(db.offsets).max())
-    return {
-        **{name: max(usual[name], each * crowd) for name, each in _ROOM_PER_OBJECT.items()},
-        "val_images": min(max(round(16 * minutes), 24), 500) if minutes else usual["val_images"],
-    }
+    """Room for the most crowded image."""
+    usual, crowd = flatten(settings), int(np.diff(db.offsets).max())
+    return {name: max(usual[name], each * crowd) for name, each in _ROOM_PER_OBJECT.items()}
+
+
+def _validation(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Little enough to leave a short budget to training. Patience needs every validation."""
+    minutes, run = settings.budget.minutes, settings.run
+    if not minutes:
+        return {}
+    times = run.validations if run.patience else min(max(round(minutes), 2), run.validations)
+    return {"validations": times, "val_images": min(max(round(16 * minutes), 24), run.val_images)}
 
 
 def _sides_as_seen(db: RoiDB, settings: Settings) -> np.ndarray:

@@ -79,3 +79,19 @@ def test_crowded_images_raise_the_limits_unless_they_are_given():
     model = fitting.resolve(crowded, {}).model
     assert min(model.rpn.test_proposals, model.head.max_detections) >= 800
     assert fitting.resolve(crowded, {"test_proposals": 50}).model.rpn.test_proposals == 50
+
+
+@pytest.mark.parametrize(
+    ("given", "times", "images"),
+    [
+        ({"minutes": 0.75}, 2, 24),
+        ({"minutes": 3}, 3, 48),
+        ({"minutes": 60}, 5, 500),
+        ({"minutes": 0.75, "patience": 2}, 5, 24),
+        ({"minutes": 0.75, "validations": 9, "val_images": 70}, 9, 70),
+        ({"steps": 10}, 5, 500),
+    ],
+)
+def test_short_budgets_are_validated_less(given, times, images):
+    run = fitting.resolve(objects_of_size(30), given).run
+    assert (run.validations, run.val_images) == (times, images)

@@ -103,6 +103,17 @@ def test_caffe_s_momentum_remembers_the_rate_before_a_drop():
     assert weight.item() == pytest.approx(0.75 - (0.9 * 0.25 + 0.01 * (2 + 0.5 * 0.75)))
 
 
+def test_the_head_rate_leaves_the_trunk_alone(shapes, tmp_path):
+    db, settings = roikit.load(shapes, "train"), TINY | {"steps": 1, "validations": 0}
+    for rate in (1, 3):
+        roikit.train(db, out=tmp_path / str(rate), head_rate=rate, **settings)
+    plain, tripled = tensors(tmp_path / "1"), tensors(tmp_path / "3")
+    assert plain["head.scores.bias"].any()
+    torch.testing.assert_close(3 * plain["head.scores.bias"], tripled["head.scores.bias"])
+    trunk = [name for name in plain if name.startswith("backbone.trunk.")]
+    assert {torch.equal(plain[name], tripled[name]) for name in trunk} == {True}
+
+
 def test_step_schedules_and_the_doubled_bias_rate(shapes, tmp_path):
     sgd = TINY | {
         "optimiser": "caffe-sgd",

@@ -70,6 +70,7 @@ class RpnSettings:
     # "spread" steps by padded size // map size, which can be less than the stride.
     anchor_spacing: Literal["stride", "spread"] = "stride"
     rpn_channels: Count = 0  # 0: as many as the feature maps have
+    rpn_deviation: Positive = 0.01  # of the first weights of the RPN's hidden layer
     decode_offset: NonNegative = 0.0  # pixels added to x2 and y2 of each decoded box
     anchors_per_image: PositiveCount = option(256, "anchors sampled for the RPN's loss")
     anchor_foreground_share: Share = 0.5

@@ -14,6 +14,7 @@ _FAST = {
     "trunk_stride": 16,
     "channels": 64,
     "pad_to": 16,
+    "rpn_deviation": 0.06,  # √(2 / inputs), at which the layer keeps its input's scale
     "anchors_per_image": 64,
     "anchor_claims": 4,
     "train_candidates": 600,
@@ -29,8 +30,9 @@ _FAST = {
     "batch_size": 4,
     "brightness": 0.15,
     "optimiser": "soap",
-    "learning_rate": 1.5e-3,
-    "warmup_steps": 30,
+    "learning_rate": 1e-3,
+    "head_rate": 4,
+    "warmup_steps": 10,
 }
 
 _PYRAMID = {"neck": "pyramid", "rois_per_image": 512, "brightness": 0.15}

@@ -43,6 +43,7 @@ class SolverSettings:
         "adamw", "how the weights are updated"
     )
     learning_rate: Positive = option(2e-4, "the peak learning rate")
+    head_rate: Positive = option(1.0, "the rate outside the trunk, as a multiple")
     schedule: Literal["cosine", "steps"] = option("cosine", "how the learning rate falls")
     drop_steps: tuple[Count, ...] = option((), "the steps after which that schedule drops it")
     drop_every: Count = option(0, "or the steps between its drops")

@@ -99,7 +99,8 @@ def _groups(
     """Parameters that are treated alike share a group."""
     alike = defaultdict(list)
     for name, parameter in parameters.items():
-        multiple = settings.bias_rate if name.endswith(".bias") else 1.0
+        multiple = 1.0 if _in_trunk(name) else settings.head_rate
+        multiple *= settings.bias_rate if name.endswith(".bias") else 1.0
         channels = map_channels if name == "head.tail.fc6.weight" else 0  # it reads many bins
         alike[multiple, _decay(name, parameter, settings), channels].append(parameter)
     return [
@@ -114,7 +115,10 @@ def _decay(name: str, parameter: Tensor, settings: SolverSettings) -> float:
         return 0.0
     if parameter.ndim == 1 and not settings.bias_decay:
         return 0.0
-    in_trunk = name.startswith(("backbone.trunk.", "head.tail.stage."))
-    if in_trunk and settings.trunk_decay is not None:
+    if _in_trunk(name) and settings.trunk_decay is not None:
         return settings.trunk_decay
     return settings.weight_decay
+
+
+def _in_trunk(name: str) -> bool:
+    return name.startswith(("backbone.trunk.", "head.tail.stage."))
