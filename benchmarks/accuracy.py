@@ -65,7 +65,7 @@ def plot(ours: dict[float, float], theirs: list[float]) -> None:
     axes.set(xlabel="seconds", ylabel="AP50 on bccd's test split", xlim=(0, None), ylim=(0, 1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False, loc="center right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     PLOT.parent.mkdir(exist_ok=True)
     figure.savefig(PLOT, dpi=110)
 

@@ -20,6 +20,7 @@ from roikit.legacy.config import cfg
 from roikit.legacy.layer import RoIDataLayer
 
 IMAGES = 600
+PEER_IMAGES = 150  # fewer, as the peer is slower
 
 
 def taking(batches: Iterable[Any], count: int) -> Work:
@@ -49,7 +50,7 @@ def torchvision(data: Path, workers: int, floats: bool) -> Work:
     from benchmarks import peers
 
     return taking(
-        peers.endless(peers.Images(roikit.load(data), 600, floats), 2, workers), IMAGES // 8
+        peers.endless(peers.Images(roikit.load(data), 600, floats), 2, workers), PEER_IMAGES // 2
     )
 
 
@@ -72,7 +73,7 @@ def batches(datasets: Path, _: Path) -> None:
         report(
             f"of torchvision's DataLoader ({best})",
             seconds["ours"],
-            [2 * own for own in seconds[best]],
+            [own * IMAGES / PEER_IMAGES for own in seconds[best]],
         )
     report("with 2,000 proposals an image, of the same without", seconds["rois"], seconds["ours"])
 
