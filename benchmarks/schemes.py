@@ -10,11 +10,12 @@ from roikit.cli.process import keep_freed_memory
 from roikit.metrics.evaluation import score
 
 MINUTES = 3
+ALTERNATING_MINUTES = 6  # it trains two trunks, one after the other
 
 
 def alternating(datasets: Path, scratch: Path) -> None:
     """Four-stage alternating training"""
-    seconds = runs.train(datasets / "bccd", scratch, MINUTES, "--scheme", "alternating")
+    seconds = runs.train(datasets / "bccd", scratch, ALTERNATING_MINUTES, "--scheme", "alternating")
     print(f"  {seconds:.0f} s: {runs.summary(runs.tested(scratch, datasets / 'bccd'))}")
 
 

@@ -36,8 +36,8 @@ class Rpn(nn.Module):
         self.conv = nn.Conv2d(channels, width, 3, padding=1)
         self.objectness = nn.Linear(width, self.per_cell)
         self.deltas = nn.Linear(width, 4 * self.per_cell)
-        deviations = {self.conv: settings.rpn_deviation, self.objectness: 0.01, self.deltas: 0.01}
-        for layer, deviation in deviations.items():
+        for layer in (self.conv, self.objectness, self.deltas):
+            deviation = settings.rpn_deviation if layer is self.conv else 0.01
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=deviation)
             nn.init.zeros_(layer.bias)
