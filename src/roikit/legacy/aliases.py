@@ -52,6 +52,11 @@ _FLAVOURS = {
 }
 
 
+def packages_of(flavour: str) -> dict[str, dict[str, str]]:
+    """An original's packages, each as a map from its modules' names to ours."""
+    return _MODULES | _FLAVOURS[Flavour(flavour)]
+
+
 def install(flavour: str = "py-faster-rcnn") -> None:
     """Make an original's module names import. Another flavour replaces it, and resets `cfg`."""
     if flavour not in list(Flavour):
@@ -83,7 +88,7 @@ class _Finder(MetaPathFinder, Loader):
 
     def __init__(self, flavour: Flavour) -> None:
         self.flavour = flavour
-        self.packages = _MODULES | _FLAVOURS[flavour]
+        self.packages = packages_of(flavour)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
