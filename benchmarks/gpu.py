@@ -12,27 +12,31 @@ import roikit
 from benchmarks import peers
 from benchmarks.network import twin
 from benchmarks.timing import Work, alone, race, report
-from roikit.model.team import Team
+from roikit.datasets.synthetic import write_shapes
+from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.flat import apply
 from roikit.settings.training import Precision, Settings
-from roikit.shapes import write_shapes
-from roikit.training.feed import Feed
-from roikit.training.learner import Learner
+from roikit.training.loader import DeviceLoader
+from roikit.training.trainer import Trainer
 
 DEVICE = os.environ.get("ROIKIT_BENCH_DEVICE", "cuda")
 SIZE, BATCH, STEPS, LEARNING_STEPS = (800, 8, 20, 400) if DEVICE == "cuda" else (96, 1, 1, 2)
 
 
-def learning(data: Path, device: str, precision: Precision) -> tuple[Learner, Feed]:
+def learning(data: Path, device: str, precision: Precision) -> tuple[Trainer, DeviceLoader]:
     db = roikit.load(data, "train")
     detector = twin(db, "resnet50", SIZE, device, precision)
     settings = apply(
         Settings(), {"scales": [SIZE], "max_size": 1333, "batch_size": BATCH, "workers": 4}
     )
-    learner = Learner(
-        detector._network, ("backbone", "rpn", "head"), settings, detector._compute, Team()
+    learner = Trainer(
+        detector.predictor.network,
+        ("backbone", "rpn", "head"),
+        settings,
+        detector.predictor.compute,
+        ProcessGroup(),
     )
-    return learner, Feed(db, settings, range(BATCH), detector._compute.device)
+    return learner, DeviceLoader(db, settings, range(BATCH), detector.predictor.compute.device)
 
 
 def parity(_: Path, scratch: Path) -> None:

@@ -17,7 +17,7 @@ from benchmarks.made import proposals_near
 from benchmarks.timing import Work, race, report
 from roikit.legacy import combined_roidb, install
 from roikit.legacy.config import cfg
-from roikit.legacy.layer import RoIDataLayer
+from roikit.legacy.layers.roi_data import RoIDataLayer
 
 IMAGES = 600
 PEER_IMAGES = 150  # fewer, as the peer is slower

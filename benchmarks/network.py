@@ -13,14 +13,14 @@ from benchmarks import peers
 from benchmarks.timing import Work, alone, race, report, spread
 from roikit import images
 from roikit.cli.process import keep_freed_memory
-from roikit.inference import torchvision_import
-from roikit.model.compute import Compute
-from roikit.model.network import Network
-from roikit.model.team import Team
+from roikit.inference.importers import torchvision_fpn
+from roikit.model.faster_rcnn import FasterRCNN
+from roikit.runtime.compute import Compute
+from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.flat import apply
 from roikit.settings.training import ComputeSettings, Precision, Settings
-from roikit.training.feed import Feed
-from roikit.training.learner import Learner
+from roikit.training.loader import DeviceLoader
+from roikit.training.trainer import Trainer
 
 # So small that both networks stay as they start, with the same proposals to work on.
 _RATE = 1e-7
@@ -32,11 +32,11 @@ def twin(
 ) -> roikit.Detector:
     """Our detector with the very weights, anchors and limits of torchvision's."""
     keep_freed_memory()
-    model = torchvision_import.convert(
+    model = torchvision_fpn.convert(
         peers.faster_rcnn(trunk, len(db.classes)).state_dict(), db.classes
     )
     weights = model.network.state_dict()
-    model.network = Network(apply(model.network.settings, {"image_size": size}), len(db.classes))
+    model.network = FasterRCNN(apply(model.network.settings, {"image_size": size}), len(db.classes))
     model.network.load_state_dict(weights)
     return roikit.Detector(model, Compute.choose(ComputeSettings(device, precision)))
 
@@ -46,9 +46,13 @@ def our_step(bccd: Path, precision: Precision, instructions: str = "ALL") -> Wor
     db = roikit.load(bccd, "trainval")
     detector = twin(db, "resnet18", 480, "cpu", precision)
     settings = apply(Settings(), {"scales": [480], "shuffle": False})
-    inputs = Feed(db, settings, range(2), torch.device("cpu"))[0]
-    learner = Learner(
-        detector._network, ("backbone", "rpn", "head"), settings, detector._compute, Team()
+    inputs = DeviceLoader(db, settings, range(2), torch.device("cpu"))[0]
+    learner = Trainer(
+        detector.predictor.network,
+        ("backbone", "rpn", "head"),
+        settings,
+        detector.predictor.compute,
+        ProcessGroup(),
     )
     return lambda: learner.learn(inputs, 0, _RATE)
 

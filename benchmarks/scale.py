@@ -12,7 +12,7 @@ import roikit
 from benchmarks.made import proposals_near, write_coco
 from benchmarks.timing import alone, peak_mb, private_mb
 from roikit.checks.inspection import inspect
-from roikit.formats import open_dataset
+from roikit.datasets import open_dataset
 from roikit.settings.data import SourceSettings
 
 

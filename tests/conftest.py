@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import roikit
 from roikit.cli import main, process
-from roikit.shapes import write_shapes
+from roikit.datasets.synthetic import write_shapes
 
 from support import TINY
 

@@ -8,14 +8,14 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from roikit.arrays import offsets_of
 from roikit.boxes import area
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
-from roikit.model.compute import Compute
-from roikit.model.network import Network
+from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import Objects, RoiDB
+from roikit.runtime.compute import Compute
 from roikit.settings.presets import model_settings
+from roikit.utils.arrays import offsets_of
 
 # A network that takes a step in milliseconds and needs no download.
 TINY = {
@@ -156,7 +156,7 @@ def random_detector(preset, classes=("cat", "dog"), **changes):
     """An untrained network with a small head, whose scores are spread out."""
     torch.manual_seed(0)
     small = {"image_size": 96, "head_width": 32, "second_width": 0, "test_proposals": 40}
-    network = Network(model_settings(preset, small | changes), len(classes))
+    network = FasterRCNN(model_settings(preset, small | changes), len(classes))
     for layer in (network.rpn.objectness, network.head.scores):
         layer.weight.data *= 5
     return Detector(Model(network, classes), Compute(torch.device("cpu"), torch.float32))

@@ -45,7 +45,7 @@ def reader(shapes, tmp_path, monkeypatch, cli):
     shutil.copytree(shapes / "test", "new-photos", ignore=shutil.ignore_patterns("*.xml"))
     shutil.copy(shapes / "test/test-000.jpg", "photo.jpg")
     cli("convert", shapes, "data/VOCdevkit2007/VOC2007", "--to", "voc")
-    carry_out = run.carry_out
+    carry_out = run.run_training
 
     def briefly(request, started):
         given = overlay(request.given, TINY | {"preset": "fast", "steps": 2})

@@ -7,8 +7,8 @@ from roikit.errors import DataError, RoikitError, SettingsError
 
 if TYPE_CHECKING:
     from roikit.batches import Batch, Batches
+    from roikit.datasets import load
     from roikit.detections import Detections
-    from roikit.formats import load
     from roikit.inference import Detector
     from roikit.metrics import Evaluation, evaluate, proposal_recall
     from roikit.roidb import Record, RoiDB
@@ -43,7 +43,7 @@ _MODULE_OF = {
     "Record": "roidb",
     "RoiDB": "roidb",
     "evaluate": "metrics",
-    "load": "formats",
+    "load": "datasets",
     "proposal_recall": "metrics",
     "train": "training",
 }

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from roikit.arrays import Array, namespace
+from roikit.utils.arrays import Array, namespace
 
 # The most that one regression step may enlarge a side: from 16 pixels to 1,000.
 MAX_LOG_GROWTH = math.log(1000 / 16)

@@ -6,7 +6,7 @@ import torch
 
 import roikit
 from roikit import boxes
-from roikit.inference.caffemodel import read_caffemodel
+from roikit.inference.importers.caffemodel import read_caffemodel
 from roikit.settings import presets
 
 from support import ZF_CLASSIFIER, as_caffemodel, made_weights, write_voc
@@ -55,9 +55,9 @@ def test_the_networks_match_the_recording(shared, tmp_path, net):
     file.unlink()
     assert (len(detector.classes), detector.classes[14]) == (20, "person")
 
-    network = detector._network.eval()
+    network = detector.predictor.network.eval()
     pixels = torch.tensor(recorded["data"]).flip(1).permute(0, 2, 3, 1) + network.mean
-    features = network.features(pixels, [pixels.shape[1:3]])
+    features = network.extract_features(pixels, [pixels.shape[1:3]])
     logits, rpn_deltas = network.rpn(features.maps[0])
     rois = boxes.extend(torch.tensor(recorded["rois"][:, 1:]).float(), 1)
     scores, deltas = network.head(features, [rois])

@@ -9,7 +9,7 @@ import torch
 
 import roikit
 from roikit.inference import Detector
-from roikit.inference.export import export
+from roikit.inference.onnx import export
 
 from support import random_detector
 
@@ -75,7 +75,7 @@ def test_other_networks_export(tmp_path, preset, changes):
 @pytest.mark.slow
 def test_images_with_no_detections_or_no_proposals_work(tmp_path):
     detector = random_detector("fast", trunk="test_resnet", min_proposal_size=30)
-    detector._network.head.scores.bias.data[0] = 50
+    detector.predictor.network.head.scores.bias.data[0] = 50
     export(detector, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for shape in ((60, 80), (1, 1), (1, 3000)):
@@ -89,8 +89,8 @@ def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):
             return stages if stages[0].sum() > 0 else [-stages[0]]
 
     detector = random_detector("mobile")
-    detector._network.backbone.trunk = torch.nn.Identity()
-    detector._network.backbone.neck = Untraceable()
+    detector.predictor.network.backbone.trunk = torch.nn.Identity()
+    detector.predictor.network.backbone.neck = Untraceable()
     with pytest.raises(roikit.RoikitError, match="mobilenetv1_100 cannot be written as ONNX"):
         export(detector, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ import torch
 import roikit
 from roikit.legacy import combined_roidb, testing, train_fast_rcnn, train_rpn
 from roikit.legacy.config import cfg
-from roikit.legacy.train import SolverWrapper, train_net
+from roikit.legacy.train.entry_points import SolverWrapper, train_net
 from roikit.settings import presets
 
 from support import (
@@ -187,7 +187,7 @@ def test_the_training_functions(pets, narrow):
 
     told = queue.Queue()
     train_rpn(told, "voc_2007_trainval", None, solver("stage1_rpn_train.pt"), 1, cfg)
-    assert roikit.Detector.load(told.get()["model_path"])._model.trained == ("rpn",)
+    assert roikit.Detector.load(told.get()["model_path"]).predictor.model.trained == ("rpn",)
     Path("p.pkl").write_bytes(pickle.dumps([np.array([[12, 8, 40, 33], [8, 9, 36, 28.0]])] * 3))
     train_fast_rcnn(
         told, "voc_2007_trainval", None, solver("stage1_fast_rcnn_train.pt"), 1, cfg, "p.pkl"

@@ -7,7 +7,7 @@ import roikit
 from roikit.legacy import config, install
 from roikit.legacy.config import cfg, cfg_from_file, cfg_from_list
 from roikit.legacy.defaults import Flavour
-from roikit.legacy.solver_file import read_solver
+from roikit.legacy.train.solver_file import read_solver
 
 from support import SOLVER, write_text
 

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import roikit
-from roikit.legacy import aliases, combined_roidb, factory, install
+from roikit.legacy import aliases, combined_roidb, install
 from roikit.legacy.config import cfg
+from roikit.legacy.datasets import factory
 from roikit.legacy.defaults import Flavour
-from roikit.legacy.layer import RoIDataLayer
+from roikit.legacy.layers.roi_data import RoIDataLayer
 from roikit.legacy.roidb import add_bbox_regression_targets
 
 from support import CAT, DOG, coco_document, voc_text, write_image, write_text

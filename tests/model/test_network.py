@@ -3,13 +3,13 @@ import pytest
 import timm
 import torch
 
-from roikit.model import necks
-from roikit.model.compute import Compute, cpu_has_bfloat16
+from roikit.model.backbone import necks
+from roikit.model.backbone.trunks import build_trunk
+from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.features import Features
-from roikit.model.network import Network
 from roikit.model.rpn import Rpn
-from roikit.model.trunks import build_trunk
-from roikit.model.truth import Truth
+from roikit.model.structures import GroundTruth
+from roikit.runtime.compute import Compute, cpu_has_bfloat16
 from roikit.settings.flat import apply
 from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
 
@@ -17,13 +17,13 @@ from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
 def small_network(**settings):
     torch.manual_seed(0)
     small = {"trunk": "test_resnet", "channels": 16, "head_width": 32}
-    return Network(apply(ModelSettings(), small | settings), classes=2)
+    return FasterRCNN(apply(ModelSettings(), small | settings), classes=2)
 
 
 def truth(objects=(), ignored=(), seed=0):
     corners = [torch.tensor(own, dtype=torch.float32).view(-1, 4) for own in (objects, ignored)]
     labels = torch.ones(len(objects), dtype=int)
-    return Truth(corners[0], labels, corners[1], np.random.default_rng(seed))
+    return GroundTruth(corners[0], labels, corners[1], np.random.default_rng(seed))
 
 
 def noise(count):
@@ -36,7 +36,7 @@ def test_the_rpn_at_sampled_anchors_equals_the_rpn_on_whole_maps():
     rpn = Rpn(8, [8, 16], RpnSettings(anchor_sizes=(16, 32)))
     dense = [torch.cat(column, dim=1) for column in zip(*map(rpn, maps), strict=True)]
     image, anchor = torch.ones_like(dense[0]).nonzero().unbind(dim=1)
-    sparse = rpn.at(Features(maps, [8, 16], (40, 56)), image, anchor)
+    sparse = rpn.forward_at(Features(maps, [8, 16], (40, 56)), image, anchor)
     torch.testing.assert_close(list(sparse), [own[image, anchor] for own in dense])
 
 
@@ -75,7 +75,7 @@ def test_padding_is_zero_after_normalising():
     network, images = small_network(), noise(1)
     other = images.clone()
     other[:, 50:], other[:, :, 70:] = 0, 0
-    assert torch.equal(*(network.features(own, [(50, 70)]).rows for own in (images, other)))
+    assert torch.equal(*(network.extract_features(own, [(50, 70)]).rows for own in (images, other)))
 
 
 def test_geometry_stays_float32_under_bfloat16():

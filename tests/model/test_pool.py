@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from roikit.model import pool, row_sums
+from roikit.model import bilinear_pooling, pooling
 from roikit.model.features import Features
 from roikit.settings.model import HeadSettings
 
@@ -32,7 +32,7 @@ def test_row_sums_equal_torchvision_in_value_and_gradient(aligned, size, samples
     upstream = torch.randn(len(rois), size, size, 6)
 
     results = []
-    for align in (row_sums.align, pool.by_kernel):
+    for align in (bilinear_pooling.align, pooling.by_kernel):
         pooled = align(Features(maps, strides, (112, 160)), rois, image, level, settings)
         results.append((pooled, *torch.autograd.grad(pooled, maps, upstream)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
@@ -40,7 +40,9 @@ def test_row_sums_equal_torchvision_in_value_and_gradient(aligned, size, samples
 
 def test_no_rois_give_no_features():
     features = Features([torch.randn(1, 6, 4, 4, requires_grad=True)], [8], (32, 32))
-    pooled = pool.pool(features, torch.zeros(0, 4), torch.zeros(0, dtype=int), HeadSettings())
+    pooled = pooling.pool_rois(
+        features, torch.zeros(0, 4), torch.zeros(0, dtype=int), HeadSettings()
+    )
     pooled.sum().backward()
     assert pooled.shape == (0, 7, 7, 6)
     assert not features.maps[0].grad.any()

@@ -3,11 +3,11 @@ import timm
 import torch
 
 import roikit
-from roikit.model import pool
-from roikit.model.caffe_nets import with_caffe_names
+from roikit.model import pooling
+from roikit.model.backbone.caffe_nets import with_caffe_names
+from roikit.model.backbone.trunks import build_trunk
+from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.features import Features
-from roikit.model.network import Network
-from roikit.model.trunks import build_trunk
 from roikit.settings.model import HeadSettings
 from roikit.settings.presets import PRESETS, model_settings, preset_like
 
@@ -40,7 +40,7 @@ def test_each_preset_is_most_like_itself():
 
 
 def test_the_classic_anchors_are_the_paper_s():
-    network = Network(model_settings("zf", {"head_width": 8}), 1)
+    network = FasterRCNN(model_settings("zf", {"head_width": 8}), 1)
     assert network.rpn.base_anchors[0][0].tolist() == [-84, -40, 100, 56]
 
 
@@ -49,7 +49,7 @@ def test_the_classic_anchors_are_the_paper_s():
 @torch.no_grad()
 def test_timm_s_classifier_becomes_the_trunk_and_the_tail(preset, name):
     classifier, images = timm.create_model(name).eval(), torch.randn(1, 3, 224, 224)
-    network = Network(
+    network = FasterRCNN(
         model_settings(preset, {}), 1, with_caffe_names(classifier.state_dict())
     ).eval()
     (level,) = network.backbone(images).maps
@@ -67,7 +67,9 @@ def pooled(roi, **settings):
     """From a 4 by 6 map of stride 16 whose cells hold 10 · row + column + 1."""
     level = (10 * torch.arange(4.0)[:, None] + torch.arange(6.0) + 1)[None, None]
     features, rois = Features([level], [16], (64, 96)), torch.tensor([roi], dtype=torch.float32)
-    return pool.pool(features, rois, torch.zeros(1, dtype=int), HeadSettings(**settings))[0, ..., 0]
+    return pooling.pool_rois(features, rois, torch.zeros(1, dtype=int), HeadSettings(**settings))[
+        0, ..., 0
+    ]
 
 
 def test_max_pooling_rounds_the_first_and_last_pixels_to_cells():

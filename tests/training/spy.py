@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from roikit.cli import main
-from roikit.training.learner import Learner
+from roikit.training.trainer import Trainer
 
-learn = Learner.learn
+learn = Trainer.learn
 
 
 def noted(self, share, step, rate):
@@ -24,5 +24,5 @@ def noted(self, share, step, rate):
 
 if __name__ == "__main__":
     os.environ.setdefault("RANK", "0")
-    Learner.learn = noted
+    Trainer.learn = noted
     sys.exit(main())

@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 
 import roikit
-from roikit.model.network import Network
+from roikit.model.faster_rcnn import FasterRCNN
 from roikit.training import loop
 from roikit.training.folder import RunFolder
-from roikit.training.learner import Learner
+from roikit.training.trainer import Trainer
 
 from support import TINY, TINY_FLAGS, records, write_voc
 
@@ -40,16 +40,16 @@ def checkpoints(run):
 @pytest.fixture
 def before_step(monkeypatch):
     """Have something happen once, just before a step that is counted from 0."""
-    learn = Learner.learn
+    learn = Trainer.learn
 
     def arrange(wanted, event):
         def watched(self, share, step, rate):
             if step == wanted:
-                monkeypatch.setattr(Learner, "learn", learn)
+                monkeypatch.setattr(Trainer, "learn", learn)
                 event()
             return learn(self, share, step, rate)
 
-        monkeypatch.setattr(Learner, "learn", watched)
+        monkeypatch.setattr(Trainer, "learn", watched)
 
     return arrange
 
@@ -186,11 +186,11 @@ def test_minutes_resume_with_the_time_left(db, tmp_path, before_step, monkeypatc
 def test_a_loss_that_is_not_finite_names_the_step_and_images(
     db, tmp_path, before_step, monkeypatch
 ):
-    features = Network.features
+    features = FasterRCNN.features
 
     def poison():
         monkeypatch.setattr(
-            Network, "features", lambda self, x, sizes: features(self, x * torch.nan, sizes)
+            FasterRCNN, "features", lambda self, x, sizes: features(self, x * torch.nan, sizes)
         )
 
     before_step(5, poison)

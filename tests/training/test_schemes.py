@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import roikit
-from roikit.shapes import write_shapes
-from roikit.training.sgd import CaffeSgd
+from roikit.datasets.synthetic import write_shapes
+from roikit.training.optim.caffe_sgd import CaffeSgd
 
 from support import TINY, TINY_FLAGS, records, tensors
 

@@ -8,10 +8,10 @@ import timm
 import torch
 
 import roikit
-from roikit.model import pretrained
+from roikit.datasets.synthetic import write_shapes
+from roikit.model.backbone import pretrained
 from roikit.settings.training import RunSettings, Settings
-from roikit.shapes import write_shapes
-from roikit.training import loop, pace
+from roikit.training import loop, schedule
 from roikit.training.data import prepare
 from roikit.training.validation import Validation
 
@@ -44,7 +44,7 @@ def test_the_best_weights_are_kept_not_the_last(shapes, tmp_path, monkeypatch):
     scores, snapshots = iter([0.2, 0.7, 0.4]), []
 
     def validate(detector, *_):
-        snapshots.append(detector._network.head.scores.bias.detach().clone())
+        snapshots.append(detector.predictor.network.head.scores.bias.detach().clone())
         return Validation({"ap": next(scores)})
 
     monkeypatch.setattr(loop, "validate", validate)
@@ -58,13 +58,15 @@ def test_the_best_weights_are_kept_not_the_last(shapes, tmp_path, monkeypatch):
 
 def test_minutes_cover_the_setup_and_the_last_validation(monkeypatch):
     now = 20.0
-    monkeypatch.setattr(pace.time, "monotonic", lambda: now)
-    own = pace.ClockPace(pace.Clock(started=0), deadline=60, done=0, progress=0, val_batches=5)
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
+    own = schedule.ClockPace(
+        schedule.Clock(started=0), deadline=60, done=0, progress=0, val_batches=5
+    )
     own.validated_in(5)
     steps = 0
     while own.progress(steps) < 1:
         steps, now = steps + 1, now + 0.5
-    assert 50 < now <= 60 - 5 - pace.CLOSING_SECONDS
+    assert 50 < now <= 60 - 5 - schedule.CLOSING_SECONDS
 
 
 def test_copies_and_a_class_s_only_image_are_not_held_back(tmp_path):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roikit.batches.pixels import Pixels
-from roikit.batches.view import View
+from roikit.batches.image_cache import Pixels
+from roikit.batches.transform import View
 from roikit.images import Size
 from roikit.roidb import RoiDB
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from roikit.settings.data import BatchSettings
-from roikit.targets.sample import Purpose, generator
+from roikit.utils.rng import Purpose, seeded_rng
 
 SHAPE_GROUPS_PER_OCTAVE = 4
 
@@ -30,7 +30,7 @@ class Order:
         count, batch_size = len(self._shapes), self._settings.batch_size
         if not self._settings.shuffle:
             return np.arange(count)
-        rng = generator(self._seed, Purpose.ORDER, epoch)
+        rng = seeded_rng(self._seed, Purpose.ORDER, epoch)
         order = rng.permutation(count)
         if self._settings.group_by_aspect:
             # Only whole batches are grouped; the ends share theirs with the neighbouring epochs.

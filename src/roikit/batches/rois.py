@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from roikit import boxes
-from roikit.batches.view import View
+from roikit.batches.transform import View
 from roikit.roidb import RoiDB
-from roikit.roidb.proposals import Proposals
+from roikit.roidb.proposals import StoredProposals
 from roikit.settings.model import RoiSettings
 from roikit.targets.match import Match
-from roikit.targets.sample import judge_image_rois, sample_rois
-from roikit.targets.statistics import Statistics, sums_by_class
+from roikit.targets.sample import label_image_rois, sample_rois
+from roikit.targets.statistics import TargetStatistics, sums_by_class
 
 
 class Rois(NamedTuple):
@@ -28,7 +28,7 @@ class RoiSampler:
             self.statistics = self._measure()
         else:
             fixed = settings.target_means, settings.target_stds
-            self.statistics = Statistics.fixed(*fixed, len(db.classes))
+            self.statistics = TargetStatistics.fixed(*fixed, len(db.classes))
 
     def usable_rows(self) -> np.ndarray:
         """The images that have a foreground or a background RoI. An object is itself one."""
@@ -37,7 +37,7 @@ class RoiSampler:
         usable[db.image_of_each_object()[~db.objects.ignored]] = True
         for row in np.flatnonzero(~usable).tolist():
             own, ignored = self._proposals[row], db.objects_of(row).boxes
-            verdict = judge_image_rois(own.boxes, own.overlaps, ignored, self._settings)
+            verdict = label_image_rois(own.boxes, own.overlaps, ignored, self._settings)
             usable[row] = verdict.background.any()
         return np.flatnonzero(usable)
 
@@ -55,11 +55,11 @@ class RoiSampler:
         sampled.targets[:found] = self.statistics.normalise(deltas, sampled.labels[:found])
         return sampled
 
-    def _candidates(self, row: int) -> tuple[np.ndarray, np.ndarray, Proposals]:
+    def _candidates(self, row: int) -> tuple[np.ndarray, np.ndarray, StoredProposals]:
         objects, labels = self._db.targets_of(row)
         return objects, labels, self._proposals[row].after(objects)
 
-    def _measure(self) -> Statistics:
+    def _measure(self) -> TargetStatistics:
         """Over every foreground RoI, as it is and mirrored."""
         classes = len(self._db.classes)
         sums = np.zeros((3, classes, 4))
@@ -70,4 +70,4 @@ class RoiSampler:
             deltas = boxes.encode(rois.boxes[close], objects[closest])
             sums += sums_by_class(labels[closest], deltas, classes)
         sums[1, :, 0] = 0  # mirroring negates dx and keeps the rest
-        return Statistics.of_sums(sums).or_else(self._settings.target_stds)
+        return TargetStatistics.of_sums(sums).or_else(self._settings.target_stds)

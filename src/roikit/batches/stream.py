@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from roikit.batches.build import Batch, Slot, build, padded_size
+from roikit.batches.image_cache import Pixels
 from roikit.batches.order import Order
-from roikit.batches.pixels import Pixels
 from roikit.batches.rois import RoiSampler
-from roikit.batches.view import View
+from roikit.batches.transform import View
 from roikit.errors import RoikitError, SettingsError
 from roikit.roidb import RoiDB
 from roikit.settings.data import BatchSettings
 from roikit.settings.flat import apply
 from roikit.settings.model import RoiSettings
-from roikit.targets.sample import Purpose, generator
-from roikit.threads import prefetch
+from roikit.utils.rng import Purpose, seeded_rng
+from roikit.utils.threads import prefetch
 
 
 @dataclass(frozen=True)
@@ -69,25 +69,25 @@ class Batches:
         return self._sampler.statistics.stds if self._sampler else None
 
     def __getitem__(self, step: int) -> Batch:
-        return self._part(step, slice(None))
+        return self.shard(step, slice(None))
 
     def __iter__(self) -> Iterator[Batch]:
         return prefetch(self.__getitem__, itertools.count(), self._workers)
 
-    def _part(self, step: int, share: slice) -> Batch:
+    def shard(self, step: int, share: slice) -> Batch:
         """Some of a step's images, padded as the whole step is."""
-        slots = self._plan(operator.index(step))
+        slots = self.plan(operator.index(step))
         batch = build(self._db, self._pixels, slots[share], padded_size(slots))
         if self._sampler is None:
             return batch
         sampled = [
-            self._sampler.sample(row, view, generator(self._seed, Purpose.ROIS, position))
+            self._sampler.sample(row, view, seeded_rng(self._seed, Purpose.ROIS, position))
             for position, row, view in slots[share]
         ]
         rois, labels, targets = map(list, zip(*sampled, strict=True))
         return replace(batch, rois=rois, roi_labels=labels, roi_targets=targets)
 
-    def _plan(self, step: int) -> list[Slot]:
+    def plan(self, step: int) -> list[Slot]:
         """Every choice for a step. It reads no file."""
         if step < 0:
             raise IndexError("the stream has no end to count back from")
@@ -96,13 +96,13 @@ class Batches:
         # One scale for the whole batch, or the smaller images would be mostly padding.
         short_side, *others = settings.scales
         if others:
-            short_side = int(generator(self._seed, Purpose.SCALE, first).choice(settings.scales))
+            short_side = int(seeded_rng(self._seed, Purpose.SCALE, first).choice(settings.scales))
         slots = []
         for position in range(first, first + settings.batch_size):
             row = int(self._rows[self._order[position]])
             width, height = self._db.sizes[row].tolist()
             objects = self._db.targets_of(row)
-            rng = generator(self._seed, Purpose.AUGMENT, position)
+            rng = seeded_rng(self._seed, Purpose.AUGMENT, position)
             view = View.draw((width, height), objects, short_side, settings, rng)
             slots.append(Slot(position, row, view))
         return slots

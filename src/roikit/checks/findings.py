@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roikit import boxes, names
+from roikit import boxes
 from roikit.errors import Problem
-from roikit.roidb import RoiDB
+from roikit.roidb import RoiDB, class_names
 
 Splits = Mapping[str, np.ndarray]
 """For each of train, val, trainval and test that exists, (N,) bool: the images in it."""
@@ -59,7 +59,7 @@ def class_typos(db: RoiDB) -> Iterator[Problem]:
     by_use = [label for label in np.argsort(-counts, kind="stable") if counts[label]]
     commoner: dict[str, int] = {}
     for label in by_use[:_MOST_CLASSES_COMPARED]:
-        own = re.sub(r"[\W_]", "", names.key(db.classes[label]))
+        own = re.sub(r"[\W_]", "", class_names.key(db.classes[label]))
         for close in difflib.get_close_matches(own, commoner, cutoff=0.6):
             meant = commoner[close]
             if _is_slip(own, close, rare=counts[label] <= counts[meant] / 4):

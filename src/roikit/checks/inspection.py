@@ -11,8 +11,8 @@ from roikit import fitting
 from roikit.checks import duplicates, findings
 from roikit.checks.advice import advice
 from roikit.checks.scan import Scanned, survey
+from roikit.datasets import Dataset
 from roikit.errors import DataError, Problem, summarise
-from roikit.formats import Dataset
 from roikit.roidb import RoiDB
 from roikit.settings.model import ModelSettings
 

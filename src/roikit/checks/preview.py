@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from roikit import drawing
 from roikit.batches import Batch, Batches
-from roikit.drawing import GREEN, GREY, Marks
 from roikit.settings.model import ModelSettings
 from roikit.targets.anchors import anchor_grid, level_anchors
-from roikit.targets.sample import Purpose, generator, sample_anchors
+from roikit.targets.sample import sample_anchors
+from roikit.utils.rng import Purpose, seeded_rng
+from roikit.viz import drawing
+from roikit.viz.drawing import GREEN, GREY, Marks
 
 MOST_DRAWN = 24  # of the foreground; half as many of the background, or they would hide the image
 _BLUE = (90, 140, 255)
@@ -20,7 +21,7 @@ def preview(
     pictures: list[np.ndarray] = []
     for batch in batches:
         for image, page in enumerate(batch.images):
-            rng = generator(seed, Purpose.ROIS, len(pictures))
+            rng = seeded_rng(seed, Purpose.ROIS, len(pictures))
             foreground, background = _sampled(batch, image, model, rng)
             marks = Marks.plain(background[: MOST_DRAWN // 2], _BLUE)
             marks = marks.under(Marks.plain(foreground[:MOST_DRAWN], GREEN))

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from roikit import fitting, pages
+from roikit import fitting
 from roikit.checks.inspection import Inspection
-from roikit.drawing import RED, Marks
 from roikit.errors import Problem, by_kind
-from roikit.files import StrPath
 from roikit.roidb import RoiDB
 from roikit.settings.model import ModelSettings
+from roikit.utils.files import StrPath
+from roikit.viz import pages
+from roikit.viz.drawing import RED, Marks
 
 LINES_PER_KIND, PICTURES_PER_KIND, SAMPLES = 25, 4, 12
 

@@ -6,14 +6,15 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 from PIL import Image
 
-from roikit import cache, images
-from roikit.cache import Cached
-from roikit.console import track
+from roikit import images
 from roikit.errors import DataError, Problem
-from roikit.files import fingerprint
-from roikit.provenance import digest
 from roikit.roidb import RoiDB
-from roikit.threads import prefetch
+from roikit.roidb.provenance import digest
+from roikit.utils import cache
+from roikit.utils.cache import Cached
+from roikit.utils.console import track
+from roikit.utils.files import fingerprint
+from roikit.utils.threads import prefetch
 
 THUMBNAIL_SIDE = 16
 _NEARLY_BLACK = 16  # of 255; twelve bits in a 16-bit file stay below it

@@ -19,7 +19,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> int:
     from roikit.checks.inspection import inspect
-    from roikit.formats import open_dataset
+    from roikit.datasets import open_dataset
 
     given = flags.recipe_from(parsed)
     dataset = open_dataset(parsed.data, apply(Settings(), given).source)

@@ -19,8 +19,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     from roikit.checks.scan import scan
-    from roikit.console import say, warn, warn_about
-    from roikit.formats import convert, open_dataset
+    from roikit.datasets import convert, open_dataset
+    from roikit.utils.console import say, warn, warn_about
 
     out, source = Path(parsed.out), flags.section_from(parsed, SourceSettings())
     if out.resolve().is_relative_to(Path(parsed.data).resolve()):

@@ -21,9 +21,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> None:
     import roikit
     from roikit import images
-    from roikit.console import say
-    from roikit.shapes import write_shapes
+    from roikit.datasets.synthetic import write_shapes
     from roikit.training.validation import sample_sheet
+    from roikit.utils.console import say
 
     out = Path(parsed.out)
     if (out / _MARKER).exists():

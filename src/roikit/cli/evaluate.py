@@ -10,8 +10,8 @@ from roikit.settings.data import SourceSettings
 from roikit.settings.training import ComputeSettings
 
 if TYPE_CHECKING:
+    from roikit.datasets import Dataset
     from roikit.detections import Detections
-    from roikit.formats import Dataset
     from roikit.inference import Detector
     from roikit.roidb import RoiDB
 
@@ -33,10 +33,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> None:
-    from roikit.console import say, warn_about
-    from roikit.formats import open_dataset
-    from roikit.formats.results import read_results
+    from roikit.datasets import open_dataset
+    from roikit.datasets.results import read_results
     from roikit.metrics.evaluation import score
+    from roikit.utils.console import say, warn_about
 
     dataset = open_dataset(parsed.data, flags.section_from(parsed, SourceSettings()))
     is_results = _is_results(Path(parsed.model))
@@ -66,21 +66,21 @@ def _detected(
 ) -> "tuple[RoiDB, list[Detections]] | None":
     """The images to score, and what the model finds. Under torchrun, None but in the leader."""
     from roikit.checks.scan import scan
-    from roikit.inference.shared_work import Sharded
+    from roikit.inference.sharded import ShardedPredictor
     from roikit.metrics.evaluation import detections_for
-    from roikit.model.team import joined
+    from roikit.runtime.process_group import join_process_group
 
     detector = flags.detector_from(parsed)
-    with joined(detector._compute.device) as team:
+    with join_process_group(detector.predictor.compute.device) as group:
         db = scan(dataset.load(split), flags.section_from(parsed, SourceSettings()).skip_bad).db
         db = db if split or dataset.names_its_split else _held_back(db, detector)
         db = db.with_proposals(parsed.proposals) if parsed.proposals else db
-        found = detections_for(Sharded(detector, team), db)
-    return (db, found) if team.leads else None
+        found = detections_for(ShardedPredictor(detector.predictor, group), db)
+    return (db, found) if group.is_main else None
 
 
 def _is_results(path: Path) -> bool:
-    from roikit.formats.site import existing
+    from roikit.datasets.discovery.location import existing
 
     if path.suffix != ".ckpt" and existing(path).is_dir():  # a TensorFlow checkpoint is no file
         is_run = any((path / name).exists() for name in ("model.safetensors", "settings.toml"))
@@ -92,10 +92,10 @@ def _held_back(db: "RoiDB", detector: "Detector") -> "RoiDB":
     """The images that the detector's run held back, or all if this is another dataset."""
     import numpy as np
 
-    from roikit.console import say
-    from roikit.provenance import digests
+    from roikit.roidb.provenance import digests
+    from roikit.utils.console import say
 
-    held = np.isin(digests(db.paths), detector._provenance.held_back)
+    held = np.isin(digests(db.paths), detector.predictor.provenance.held_back)
     if not held.any():
         return db
     say(f"Scoring the {held.sum()} images that the run held back")

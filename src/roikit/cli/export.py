@@ -4,7 +4,7 @@ import argparse
 
 from roikit.cli import flags
 from roikit.errors import SettingsError
-from roikit.extras import require
+from roikit.utils.extras import require
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def run(parsed: argparse.Namespace) -> None:
         raise SettingsError(f"--out must end in .onnx, unlike {parsed.out}")
     require("onnx", "onnx", "onnxruntime", "onnxscript")
     from roikit.inference import Detector
-    from roikit.inference.export import export
+    from roikit.inference.onnx import export
 
     export(Detector.load(parsed.model, "cpu", "float32", parsed.classes), parsed.out)
     print(parsed.out)

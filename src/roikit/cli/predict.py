@@ -61,8 +61,8 @@ def run(parsed: argparse.Namespace) -> int:
 def _image_files(sources: Sequence[str]) -> dict[Path, Path]:
     """Each file, and its path below the folder that holds them all."""
     from roikit import images
-    from roikit.formats.site import existing
-    from roikit.formats.tree import Tree
+    from roikit.datasets.discovery.location import existing
+    from roikit.datasets.discovery.tree import Tree
     from roikit.inference.outputs import PICTURE_SUFFIX
 
     tree, files, folders = Tree(), [], []
@@ -82,8 +82,8 @@ def _image_files(sources: Sequence[str]) -> dict[Path, Path]:
 def _decoded(files: list[Path]) -> Iterator[dict[Path, "np.ndarray"]]:
     """A few images at a time. One that cannot be read is reported and left out."""
     from roikit import images
-    from roikit.console import track
-    from roikit.threads import prefetch
+    from roikit.utils.console import track
+    from roikit.utils.threads import prefetch
 
     def decode(file: Path) -> "np.ndarray | DataError":
         try:

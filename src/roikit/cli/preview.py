@@ -22,8 +22,8 @@ def run(parsed: argparse.Namespace) -> None:
     from roikit import fitting, images
     from roikit.batches import Batches
     from roikit.checks.preview import preview
-    from roikit.console import say, warn_about
-    from roikit.formats import open_dataset
+    from roikit.datasets import open_dataset
+    from roikit.utils.console import say, warn_about
 
     if not parsed.out.lower().endswith((".png", ".jpg", ".jpeg")):
         raise SettingsError(f"--out must end in .png or .jpg, unlike {parsed.out}")

@@ -33,12 +33,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     from roikit.checks.scan import scan
-    from roikit.console import warn_about
-    from roikit.formats import open_dataset
-    from roikit.inference.shared_work import Sharded
+    from roikit.datasets import open_dataset
+    from roikit.inference.sharded import ShardedPredictor
     from roikit.metrics import proposal_recall
-    from roikit.model.team import joined
     from roikit.roidb import attach, proposal_file
+    from roikit.runtime.process_group import join_process_group
+    from roikit.utils.console import warn_about
 
     out, source = Path(parsed.out), flags.section_from(parsed, SourceSettings())
     if out.suffix.lower() in attach.CLASSIC_READERS:
@@ -47,10 +47,10 @@ def run(parsed: argparse.Namespace) -> None:
         proposal_file.verify(out)  # only earlier proposals are replaced
     db = scan(open_dataset(parsed.data, source).load(parsed.split), source.skip_bad).db
     detector = flags.detector_from(parsed)
-    with joined(detector._compute.device) as team:
+    with join_process_group(detector.predictor.compute.device) as group:
         warn_about(db.warnings)
-        db = Sharded(detector, team).with_proposals(db, parsed.count)
-    if team.leads:
+        db = ShardedPredictor(detector.predictor, group).with_proposals(db, parsed.count)
+    if group.is_main:
         db.save_proposals(out)
         recall = proposal_recall(db)
         print(json.dumps(recall, indent=2) if parsed.json else _table(recall))

@@ -14,7 +14,7 @@ from roikit.settings.flat import apply
 from roikit.settings.training import Settings
 
 if TYPE_CHECKING:
-    from roikit.formats import Dataset
+    from roikit.datasets import Dataset
     from roikit.roidb import RoiDB
 
 
@@ -34,16 +34,16 @@ def run(parsed: argparse.Namespace) -> None:
     given = flags.recipe_from(parsed)
     db, val = _load(parsed, apply(Settings(), given).source)
 
-    from roikit.training.run import Request, carry_out
+    from roikit.training.run import Request, run_training
 
     name = Path(os.path.abspath(parsed.data[0])).stem
-    finished = carry_out(Request(db, val, given, parsed.out, name), parsed.started)
-    if finished.team.leads:
+    finished = run_training(Request(db, val, given, parsed.out, name), parsed.started)
+    if finished.group.is_main:
         print(finished.folder.model)
 
 
 def _load(parsed: argparse.Namespace, source: SourceSettings) -> tuple["RoiDB", "RoiDB | None"]:
-    from roikit.formats import open_dataset
+    from roikit.datasets import open_dataset
 
     datasets = [open_dataset(data, source) for data in parsed.data]
     db = _joined([own.load(parsed.split or _training_split(own)) for own in datasets])

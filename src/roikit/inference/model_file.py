@@ -7,13 +7,13 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from roikit.archive import read_stamp, stamp
 from roikit.errors import DataError, RoikitError, SettingsError
-from roikit.files import StrPath, atomic
-from roikit.model.network import Network
-from roikit.provenance import Provenance
+from roikit.model.faster_rcnn import FasterRCNN
+from roikit.roidb.provenance import Provenance
 from roikit.settings.flat import apply, flatten
 from roikit.settings.model import ModelSettings
+from roikit.utils.archive import read_stamp, stamp
+from roikit.utils.files import StrPath, atomic
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
@@ -28,7 +28,7 @@ _UNTRAINED = {
 class Model:
     """Everything that a model file holds."""
 
-    network: Network
+    network: FasterRCNN
     classes: tuple[str, ...]
     min_score: float = 0.5
     provenance: Provenance = field(default_factory=Provenance)
@@ -64,7 +64,9 @@ class Model:
                 name: tensors.pop(f"provenance.{name}").numpy() for name in vars(Provenance())
             }
             with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
-                network = Network(apply(ModelSettings(), facts["settings"]), len(facts["classes"]))
+                network = FasterRCNN(
+                    apply(ModelSettings(), facts["settings"]), len(facts["classes"])
+                )
             network.load_state_dict(tensors)
             classes, trained = tuple(facts["classes"]), tuple(facts["trained"])
             return cls(network, classes, facts["min_score"], Provenance(**digests), trained)
@@ -73,7 +75,7 @@ class Model:
             raise DataError.of("bad-file", file, message) from None
 
 
-def class_names(given: Sequence[str], count: int) -> tuple[str, ...]:
+def checked_class_names(given: Sequence[str], count: int) -> tuple[str, ...]:
     """The names for others' weights of `count` classes. The background may be named first."""
     names = tuple(given)
     if len(names) == count + 1 and "background" in names[0].lower():

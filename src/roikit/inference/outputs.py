@@ -11,14 +11,14 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from roikit import images
+from roikit.datasets import write
+from roikit.datasets.discovery.finder import fold
 from roikit.detections import Detections
-from roikit.drawing import draw_detections
 from roikit.errors import DataError
-from roikit.files import atomic, read_text, write_text
-from roikit.formats import write
-from roikit.formats.finder import fold
 from roikit.roidb import Objects, RoiDB
 from roikit.settings.data import Format
+from roikit.utils.files import atomic, read_text, write_text
+from roikit.viz.drawing import draw_detections
 
 PICTURE_SUFFIX = ".detections.jpg"
 

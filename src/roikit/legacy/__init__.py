@@ -6,6 +6,6 @@ core, and keep the quirks that change a number or a random draw (docs/legacy.md)
 
 from roikit.legacy.aliases import install
 from roikit.legacy.roidb import combined_roidb, get_roidb
-from roikit.legacy.train import train_fast_rcnn, train_rpn
+from roikit.legacy.train.entry_points import train_fast_rcnn, train_rpn
 
 __all__ = ["combined_roidb", "get_roidb", "install", "train_fast_rcnn", "train_rpn"]

@@ -20,12 +20,19 @@ NO_CAFFE = (
 # Their modules by package, and ours for each. `fast_rcnn` and `rpn` are renamed by flavour.
 _MODULES = {
     "datasets": {
-        **{name: name for name in ("coco", "factory", "imdb", "pascal_voc", "voc_eval")},
+        **{
+            name: f"datasets.{name}"
+            for name in ("coco", "factory", "imdb", "pascal_voc", "voc_eval")
+        },
         "ds_utils": "geometry",
     },
-    "roi_data_layer": {name: name for name in ("layer", "minibatch", "roidb")},
+    "roi_data_layer": {
+        "layer": "layers.roi_data",
+        "minibatch": "layers.minibatch",
+        "roidb": "roidb",
+    },
     "nms": dict.fromkeys(("cpu_nms", "gpu_nms", "py_cpu_nms"), "geometry"),
-    "utils": {"blob": "blob", "cython_bbox": "geometry", "timer": "timer"},
+    "utils": {"blob": "layers.blob", "cython_bbox": "geometry", "timer": "timer"},
 }
 _FAST_RCNN = {
     "bbox_transform": "geometry",
@@ -37,17 +44,18 @@ _RPN = {"generate": "testing", "generate_anchors": "geometry"}
 _LAYERS = ("anchor_target_layer", "proposal_layer", "proposal_target_layer")
 _FLAVOURS = {
     Flavour.PY: {
-        "fast_rcnn": _FAST_RCNN | {"train": "train"},
-        "rpn": _RPN | dict.fromkeys(_LAYERS, "rpn_layers"),
+        "fast_rcnn": _FAST_RCNN | {"train": "train.entry_points"},
+        "rpn": _RPN | dict.fromkeys(_LAYERS, "layers.rpn_layers"),
     },
     Flavour.TF: {
-        "model": _FAST_RCNN | {"train_val": "train"},
+        "model": _FAST_RCNN | {"train_val": "train.entry_points"},
         "layer_utils": _RPN
-        | dict.fromkeys((*_LAYERS, "proposal_top_layer", "snippets"), "tf_layers"),
+        | dict.fromkeys((*_LAYERS, "proposal_top_layer", "snippets"), "layers.tf_layers"),
     },
     Flavour.FRTF: {
-        "fast_rcnn": _FAST_RCNN | {"train": "train"},
-        "rpn_msr": _RPN | {name + end: "rpn_layers" for name in _LAYERS for end in ("", "_tf")},
+        "fast_rcnn": _FAST_RCNN | {"train": "train.entry_points"},
+        "rpn_msr": _RPN
+        | {name + end: "layers.rpn_layers" for name in _LAYERS for end in ("", "_tf")},
     },
 }
 

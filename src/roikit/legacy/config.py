@@ -12,9 +12,9 @@ import numpy as np
 import yaml
 
 from roikit.errors import RoikitError, SettingsError
-from roikit.files import StrPath
-from roikit.formats.yaml_files import read_yaml
 from roikit.legacy.defaults import Flavour, defaults
+from roikit.utils.files import StrPath
+from roikit.utils.yaml_files import read_yaml
 
 
 class UnknownName(RoikitError, KeyError):

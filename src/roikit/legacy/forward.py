@@ -9,7 +9,7 @@ import torch
 from roikit.inference import Detector
 from roikit.legacy.config import cfg
 from roikit.legacy.geometry import edges
-from roikit.legacy.recipe import limit
+from roikit.legacy.train.recipe import limit
 from roikit.roidb.classic_files import TO_EDGES
 
 
@@ -20,14 +20,14 @@ class Forward:
         self._net, self._scale = net, scale
         rgb = cv2.resize(im[..., ::-1].astype(np.float32), None, fx=scale, fy=scale)
         self._sizes = [rgb.shape[:2]]
-        with net._running() as network:
-            self._features = network.features(self._upload(rgb)[None], self._sizes)
+        with net.predictor.inference_mode() as network:
+            self._features = network.extract_features(self._upload(rgb)[None], self._sizes)
 
     def proposals(self) -> tuple[np.ndarray, np.ndarray]:
         """(R, 4) boxes and (R, 1) scores."""
         test = cfg.TEST
         takes_top = test.get("MODE") == "top"
-        with self._net._running("rpn") as network:
+        with self._net.predictor.inference_mode("rpn") as network:
             limits = replace(
                 network.rpn.settings,
                 test_candidates=limit(test.RPN_TOP_N if takes_top else test.RPN_PRE_NMS_TOP_N),
@@ -35,18 +35,17 @@ class Forward:
                 rpn_nms_iou=1.0 if takes_top else test.RPN_NMS_THRESH,
                 min_proposal_size=max(test.get("RPN_MIN_SIZE", 0) * self._scale, 1),
             )
-            anchors = network.rpn.anchors(self._features)
-            (found,) = network.rpn.propose(self._features, anchors, self._sizes, limits)
+            (found,) = network.rpn.propose(self._features, limits)
         boxes = (found.boxes.cpu().numpy() - TO_EDGES) / self._scale
         return boxes, found.logits.sigmoid().cpu().numpy()[:, None]
 
     def outputs(self, rois: np.ndarray) -> np.ndarray:
         """For (R, 4) RoIs, (R, K, 5): each class's deltas and score. The background's are first."""
-        with self._net._running("head") as network:
+        with self._net.predictor.inference_mode("head") as network:
             logits, deltas = network.head(self._features, [self._upload(edges(rois * self._scale))])
         scores = logits if cfg.TEST.SVM else logits.softmax(dim=1)
         deltas = torch.nn.functional.pad(deltas, (0, 0, 1, 0))
         return torch.cat([deltas, scores[..., None]], dim=2).cpu().numpy()
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._net._compute.device, torch.float32)
+        return torch.from_numpy(array).to(self._net.predictor.compute.device, torch.float32)

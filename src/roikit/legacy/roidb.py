@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from roikit import boxes, images
+from roikit.datasets.classic import voc_classes
 from roikit.errors import RoikitError
-from roikit.files import StrPath
-from roikit.formats.classic import voc_classes
-from roikit.legacy import config, factory
+from roikit.legacy import config
 from roikit.legacy.config import cfg
+from roikit.legacy.datasets import factory
+from roikit.legacy.datasets.imdb import Roidb, dense
+from roikit.legacy.datasets.imdb import imdb as Imdb
+from roikit.legacy.datasets.pascal_voc import BACKGROUND, pascal_voc
 from roikit.legacy.defaults import Flavour
 from roikit.legacy.geometry import edges
-from roikit.legacy.imdb import Roidb, dense
-from roikit.legacy.imdb import imdb as Imdb
-from roikit.legacy.pascal_voc import BACKGROUND, pascal_voc
-from roikit.targets.match import Verdict, judge_rois, match
-from roikit.targets.statistics import Statistics, sums_by_class
+from roikit.targets.match import SampleMasks, label_rois, match
+from roikit.targets.statistics import TargetStatistics, sums_by_class
+from roikit.utils.files import StrPath
 
 # A roidb holds only class numbers, but a snapshot trained from it should hold the names.
 classes_of_image: dict[str, Sequence[str]] = {}
@@ -61,9 +62,9 @@ def filter_roidb(roidb: Roidb) -> Roidb:
     return [entry for entry in roidb if np.any(judge(entry["max_overlaps"]))]
 
 
-def judge(overlaps: np.ndarray) -> Verdict:
+def judge(overlaps: np.ndarray) -> SampleMasks:
     background = (float(cfg.TRAIN.BG_THRESH_LO), float(cfg.TRAIN.BG_THRESH_HI))
-    return judge_rois(overlaps, float(cfg.TRAIN.FG_THRESH), background)
+    return label_rois(overlaps, float(cfg.TRAIN.FG_THRESH), background)
 
 
 def add_bbox_regression_targets(roidb: Roidb) -> tuple[np.ndarray, np.ndarray]:
@@ -87,8 +88,10 @@ def add_bbox_regression_targets(roidb: Roidb) -> tuple[np.ndarray, np.ndarray]:
     return statistics.means.ravel(), statistics.stds.ravel()
 
 
-def fixed_statistics(classes: int) -> Statistics:
-    return Statistics.fixed(cfg.TRAIN.BBOX_NORMALIZE_MEANS, cfg.TRAIN.BBOX_NORMALIZE_STDS, classes)
+def fixed_statistics(classes: int) -> TargetStatistics:
+    return TargetStatistics.fixed(
+        cfg.TRAIN.BBOX_NORMALIZE_MEANS, cfg.TRAIN.BBOX_NORMALIZE_STDS, classes
+    )
 
 
 def _compute_targets(rois: np.ndarray, overlaps: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -104,10 +107,10 @@ def _compute_targets(rois: np.ndarray, overlaps: np.ndarray, labels: np.ndarray)
     return targets
 
 
-def _statistics(sums: np.ndarray) -> Statistics:
+def _statistics(sums: np.ndarray) -> TargetStatistics:
     if cfg.TRAIN.BBOX_NORMALIZE_TARGETS_PRECOMPUTED:
         return fixed_statistics(sums.shape[1])
-    mended = Statistics.of_sums(sums).or_else(cfg.TRAIN.BBOX_NORMALIZE_STDS)
+    mended = TargetStatistics.of_sums(sums).or_else(cfg.TRAIN.BBOX_NORMALIZE_STDS)
     return mended._replace(stds=mended.stds * (sums[0] > 0))  # classes never seen keep their 0
 
 

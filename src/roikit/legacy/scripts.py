@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Sequence
 
 from roikit.errors import RoikitError
-from roikit.files import read_bytes
 from roikit.legacy.aliases import NO_CAFFE, install
 from roikit.legacy.defaults import Flavour
+from roikit.utils.files import read_bytes
 
 _PYTHON_3_NAMES = {
     "cPickle": "pickle",

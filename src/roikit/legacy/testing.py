@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from roikit import images, names
-from roikit.console import track
+from roikit import images
 from roikit.detections import Detections
 from roikit.errors import RoikitError, SettingsError
 from roikit.legacy import config
-from roikit.legacy.blob import scale_for
 from roikit.legacy.config import cfg, get_output_dir
+from roikit.legacy.datasets.imdb import imdb as Imdb
+from roikit.legacy.datasets.pascal_voc import write_pickle
 from roikit.legacy.defaults import Flavour
 from roikit.legacy.geometry import edges
-from roikit.legacy.imdb import imdb as Imdb
-from roikit.legacy.pascal_voc import write_pickle
+from roikit.legacy.layers.blob import scale_for
 from roikit.legacy.postprocess import apply_nms, detections_by_class, final_boxes
+from roikit.roidb import class_names
+from roikit.utils.console import track
 
 if TYPE_CHECKING:
     from roikit.inference import Detector
@@ -111,7 +112,7 @@ def _on_given_boxes(net: "Detector", im: np.ndarray, rois: np.ndarray) -> tuple[
 
 def _label_of_each_class(net: "Detector", imdb: Imdb) -> np.ndarray:
     """By name or, where no names agree, by place as in the originals. -1 if the net lacks it."""
-    labels = names.lookup(imdb.classes[1:], net.classes)
+    labels = class_names.lookup(imdb.classes[1:], net.classes)
     if (labels >= 0).any():
         return labels
     if len(labels) != len(net.classes):
@@ -120,7 +121,7 @@ def _label_of_each_class(net: "Detector", imdb: Imdb) -> np.ndarray:
 
 
 def _draw(path: str, im: np.ndarray, by_class: list[np.ndarray], classes: tuple[str, ...]) -> None:
-    from roikit.drawing import draw_detections
+    from roikit.viz.drawing import draw_detections
 
     rows = np.concatenate(by_class)
     labels = np.repeat(np.arange(len(by_class)), list(map(len, by_class)))

@@ -7,25 +7,31 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from roikit import names
-from roikit.console import warn
+from roikit.datasets.results import read_results
 from roikit.detections import Detections
 from roikit.errors import RoikitError
-from roikit.files import StrPath
-from roikit.formats.results import read_results
 from roikit.metrics import coco, voc
-from roikit.provenance import Provenance, digests
-from roikit.roidb import RoiDB
+from roikit.roidb import RoiDB, class_names
+from roikit.roidb.provenance import Provenance, digests
+from roikit.utils.console import warn
+from roikit.utils.files import StrPath
 
 
 class Predictor(Protocol):
-    """What is needed of `roikit.Detector`, which lies above this layer."""
+    """What is needed of `inference.predictor.Predictor`, which lies above this layer."""
 
     @property
     def classes(self) -> tuple[str, ...]: ...
     @property
-    def _provenance(self) -> Provenance: ...
-    def _over(self, db: RoiDB) -> Iterator[Detections]: ...
+    def provenance(self) -> Provenance: ...
+    def detect_dataset(self, db: RoiDB) -> Iterator[Detections]: ...
+
+
+class Detector(Protocol):
+    """What is needed of `roikit.Detector`."""
+
+    @property
+    def predictor(self) -> Predictor: ...
 
 
 @dataclass(frozen=True)
@@ -69,32 +75,32 @@ class Evaluation:
         return "\n".join([*lines, f"Best F1 {self.f1:.3f}, at --min-score {_show(self.min_score)}"])
 
 
-def evaluate(detector: Predictor | StrPath, db: RoiDB) -> Evaluation:
+def evaluate(detector: Detector | StrPath, db: RoiDB) -> Evaluation:
     """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name."""
-    return score(db, detections_for(detector, db))
-
-
-def detections_for(detector: Predictor | StrPath, db: RoiDB) -> list[Detections]:
-    """One entry for each image, labelled by `db.classes`."""
     if isinstance(detector, str | os.PathLike):
-        return read_results(detector, db)
-    unknown = np.flatnonzero(names.lookup(db.classes, detector.classes) < 0)
+        return score(db, read_results(detector, db))
+    return score(db, detections_for(detector.predictor, db))
+
+
+def detections_for(predictor: Predictor, db: RoiDB) -> list[Detections]:
+    """One entry for each image, labelled by `db.classes`."""
+    unknown = np.flatnonzero(class_names.lookup(db.classes, predictor.classes) < 0)
     if len(unknown) == len(db.classes):
         raise RoikitError(
-            f"the model's classes ({', '.join(detector.classes)}) are not the dataset's "
+            f"the model's classes ({', '.join(predictor.classes)}) are not the dataset's "
             f"({', '.join(db.classes)}); match them with --rename"
         )
     if missed := [db.classes[label] for label in unknown if voc.object_counts(db)[label]]:
         warn(f"the model does not know these classes, which score 0: {', '.join(missed)}")
-    if seen := int(np.isin(digests(db.paths), detector._provenance.trained_on).sum()):
+    if seen := int(np.isin(digests(db.paths), predictor.provenance.trained_on).sum()):
         warn(f"the model trained on {seen} of these {len(db)} images, which flatters its scores")
-    return list(detect(detector, db))
+    return list(detect(predictor, db))
 
 
-def detect(detector: Predictor, db: RoiDB) -> Iterator[Detections]:
+def detect(predictor: Predictor, db: RoiDB) -> Iterator[Detections]:
     """Each image's detections, down to the lowest score, relabelled by `db.classes`."""
-    label_in_db = names.lookup(detector.classes, db.classes)
-    for found in detector._over(db):
+    label_in_db = class_names.lookup(predictor.classes, db.classes)
+    for found in predictor.detect_dataset(db):
         labels = label_in_db[found.labels]
         yield Detections(found.boxes, found.scores, labels)[labels >= 0]
 

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, colors
 
-from roikit import boxes, pages
+from roikit import boxes
 from roikit.detections import Detections
-from roikit.drawing import GREEN, RED, Marks
-from roikit.files import StrPath
 from roikit.metrics import mistakes, voc
 from roikit.metrics.evaluation import Evaluation
 from roikit.metrics.mistakes import NOTHING, Outcome
 from roikit.roidb import RoiDB
+from roikit.utils.files import StrPath
+from roikit.viz import pages
+from roikit.viz.drawing import GREEN, RED, Marks
 
 PICTURES_PER_KIND, GAPS_LISTED, CLASSES_PLOTTED, CLASSES_IN_MATRIX = 8, 50, 10, 20
 CONFIDENT = 0.8

@@ -1,7 +1,6 @@
 """The region proposal network."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,52 +8,32 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
 from roikit import boxes
-from roikit.model.features import Features
-from roikit.model.truth import Truth
+from roikit.model.features import Features, image_indices
+from roikit.model.structures import GroundTruth, Proposals
 from roikit.settings.model import RpnSettings
 from roikit.targets.anchors import anchor_grid, level_anchors
 from roikit.targets.sample import sample_anchors
 
 BOX_LOSS_BETA = 1 / 9
 
-Sizes = Sequence[Sequence[int]]
-"""Each image's height and width before padding."""
-
-
-class Proposed(NamedTuple):
-    boxes: Tensor  # (R, 4)
-    logits: Tensor  # (R,)
-
 
 class Rpn(nn.Module):
+    """Scores and refines A anchors at each cell of each feature level."""
+
     def __init__(self, channels: int, strides: list[int], settings: RpnSettings) -> None:
         super().__init__()
         self.settings = settings
         self.base_anchors = level_anchors(settings, strides)
-        self.per_cell = len(self.base_anchors[0])
+        self.anchors_per_cell = len(self.base_anchors[0])
         width = settings.rpn_channels or channels
         self.conv = nn.Conv2d(channels, width, 3, padding=1)
-        self.objectness = nn.Linear(width, self.per_cell)
-        self.deltas = nn.Linear(width, 4 * self.per_cell)
+        self.objectness = nn.Linear(width, self.anchors_per_cell)
+        self.deltas = nn.Linear(width, 4 * self.anchors_per_cell)
         for layer in (self.conv, self.objectness, self.deltas):
-            deviation = settings.rpn_deviation if layer is self.conv else 0.01
+            std = settings.rpn_deviation if layer is self.conv else 0.01
             assert layer.bias is not None
-            nn.init.normal_(layer.weight, std=deviation)
+            nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
-
-    def anchors(self, features: Features) -> list[Tensor]:
-        """For each level, (h · w · A, 4) anchors."""
-        grids = []
-        padded_height, padded_width = features.padded_size
-        for base, level, stride in zip(
-            self.base_anchors, features.maps, features.strides, strict=True
-        ):
-            rows, columns = level.shape[2:]
-            spread = (padded_width // columns, padded_height // rows)
-            step = spread if self.settings.anchor_spacing == "spread" else (stride, stride)
-            on_device = torch.from_numpy(base).to(level.device, non_blocking=True)
-            grids.append(anchor_grid(on_device, rows, columns, step))
-        return grids
 
     def forward(self, level: Tensor) -> tuple[Tensor, Tensor]:
         """A (B, C, h, w) map -> (B, h · w · A) logits and (B, h · w · A, 4) deltas."""
@@ -62,85 +41,102 @@ class Rpn(nn.Module):
         deltas = self.deltas(hidden).reshape(level.shape[0], -1, 4)
         return self.objectness(hidden).flatten(1).float(), deltas.float()
 
+    def forward_at(
+        self, features: Features, image_index: Tensor, anchor_index: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """(N,) logits and (N, 4) deltas: what `forward` gives at N anchors of a batch.
+
+        The loss touches a few hundred anchors, so its backward pass need not cross whole maps.
+        """
+        cell_index = anchor_index // self.anchors_per_cell
+        index_in_cell = anchor_index % self.anchors_per_cell
+        patches = features.patches(image_index, cell_index)
+        kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
+        hidden = F.relu(F.linear(patches.flatten(1), kernel, self.conv.bias))
+        rows = torch.arange(len(anchor_index), device=anchor_index.device)
+        deltas = self.deltas(hidden).unflatten(1, (-1, 4))
+        logits = self.objectness(hidden)
+        return logits[rows, index_in_cell].float(), deltas[rows, index_in_cell].float()
+
+    def anchors(self, features: Features) -> list[Tensor]:
+        """Each level's (h · w · A, 4) anchors."""
+        grids = []
+        padded_height, padded_width = features.padded_size
+        levels = zip(self.base_anchors, features.maps, features.strides, strict=True)
+        for base_anchors, level, stride in levels:
+            rows, columns = level.shape[2:]
+            step = (stride, stride)
+            if self.settings.anchor_spacing == "spread":
+                step = (padded_width // columns, padded_height // rows)
+            first_cell = torch.from_numpy(base_anchors).to(level.device, non_blocking=True)
+            grids.append(anchor_grid(first_cell, rows, columns, step))
+        return grids
+
     @torch.no_grad()
-    def propose(
-        self,
-        features: Features,
-        anchors: list[Tensor],
-        sizes: Sizes,
-        settings: RpnSettings | None = None,
-    ) -> list[Proposed]:
-        """Each image's proposals, best first, within the limits of `settings` or else our own.
+    def propose(self, features: Features, settings: RpnSettings | None = None) -> list[Proposals]:
+        """Each image's proposals, best first. `settings` replaces the RPN's limits for this call.
 
         In training they keep their anchors' order. By score, rounding would reorder near ties,
         and the same draws would then sample other RoIs at another batch size.
         """
         settings = settings or self.settings
-        candidates = settings.train_candidates if self.training else settings.test_candidates
-        kept = settings.train_proposals if self.training else settings.test_proposals
-        levels = [self._best(*own, candidates) for own in zip(features.maps, anchors, strict=True)]
-        level = torch.cat([torch.full_like(own[0], k) for k, (_, own) in enumerate(levels)])
-        every_box, every_logit = (torch.cat(own, dim=1) for own in zip(*levels, strict=True))
+        pre_nms_count = settings.train_candidates if self.training else settings.test_candidates
+        post_nms_count = settings.train_proposals if self.training else settings.test_proposals
+        batch_boxes, batch_logits, levels = self._top_candidates(features, pre_nms_count)
+
         proposals = []
-        for unclipped, logits, (height, width) in zip(every_box, every_logit, sizes, strict=True):
-            found = boxes.clip(unclipped, width, height)
-            large = torch.where((boxes.sides(found) >= settings.min_proposal_size).all(dim=1))[0]
-            distinct = batched_nms(found[large], logits[large], level[large], settings.rpn_nms_iou)
-            rows = large[distinct].sort().values
-            best = rows[logits[rows].argsort(descending=True, stable=True)[:kept]]
-            best = best.sort().values if self.training else best
-            proposals.append(Proposed(found[best], logits[best]))
+        per_image = zip(batch_boxes, batch_logits, features.image_sizes, strict=True)
+        for unclipped, logits, (height, width) in per_image:
+            candidates = boxes.clip(unclipped, width, height)
+            is_large = (boxes.sides(candidates) >= settings.min_proposal_size).all(dim=1)
+            keep = torch.where(is_large)[0]
+            distinct = batched_nms(
+                candidates[keep], logits[keep], levels[keep], settings.rpn_nms_iou
+            )
+            keep = keep[distinct].sort().values
+            keep = keep[logits[keep].argsort(descending=True, stable=True)[:post_nms_count]]
+            if self.training:
+                keep = keep.sort().values
+            proposals.append(Proposals(candidates[keep], logits[keep]))
         return proposals
 
-    def _best(self, level: Tensor, anchors: Tensor, most: int) -> tuple[Tensor, Tensor]:
-        """The (B, N, 4) boxes and (B, N) logits of a level's likeliest anchors."""
-        logits, deltas = self(level)
-        best = logits.topk(min(most, logits.shape[1]), sorted=False).indices.sort().values
-        found = boxes.decode(anchors[best], deltas.take_along_dim(best[..., None], dim=1))
-        return boxes.extend(found, self.settings.decode_offset), logits.gather(1, best)
-
-    def losses(
-        self,
-        features: Features,
-        anchors: list[Tensor],
-        sizes: Sizes,
-        truths: Sequence[Truth],
-    ) -> dict[str, Tensor]:
-        """Means over the images of each one's own normalised loss."""
-        every_anchor = torch.cat(anchors)
+    def losses(self, features: Features, ground_truth: Sequence[GroundTruth]) -> dict[str, Tensor]:
+        """The objectness and box losses: normalised within each image, then averaged."""
+        anchors = torch.cat(self.anchors(features))
         samples = [
-            sample_anchors(every_anchor, truth.boxes, truth.ignored, self.settings, truth.rng, size)
-            for truth, size in zip(truths, sizes, strict=True)
+            sample_anchors(anchors, truth.boxes, truth.ignored, self.settings, truth.rng, size)
+            for truth, size in zip(ground_truth, features.image_sizes, strict=True)
         ]
-        counts = [len(sample.indices) for sample in samples]
-        image = torch.cat([torch.full_like(s.indices, i) for i, s in enumerate(samples)])
-        logits, deltas = self.at(features, image, torch.cat([s.indices for s in samples]))
+        sampled = [sample.indices for sample in samples]
+        counts = [len(indices) for indices in sampled]
+        outputs = self.forward_at(features, image_indices(sampled), torch.cat(sampled))
+        all_logits, all_deltas = (output.split(counts) for output in outputs)
 
         class_losses, box_losses = [], []
-        for sample, truth, own_logits, own_deltas in zip(
-            samples, truths, logits.split(counts), deltas.split(counts), strict=True
-        ):
-            found, count = len(sample.objects), max(len(sample.indices), 1)
-            is_object = (torch.arange(len(own_logits), device=logits.device) < found).float()
-            wanted = boxes.encode(every_anchor[sample.foreground], truth.boxes[sample.objects])
-            wrong = F.binary_cross_entropy_with_logits(own_logits, is_object, reduction="sum")
-            off = F.smooth_l1_loss(own_deltas[:found], wanted, beta=BOX_LOSS_BETA, reduction="sum")
-            class_losses.append(wrong / count)
-            box_losses.append(off / count)
+        per_image = zip(samples, ground_truth, all_logits, all_deltas, strict=True)
+        for sample, truth, logits, deltas in per_image:
+            num_foreground, num_sampled = len(sample.objects), max(len(sample.indices), 1)
+            labels = (torch.arange(len(logits), device=logits.device) < num_foreground).float()
+            targets = boxes.encode(anchors[sample.foreground], truth.boxes[sample.objects])
+            class_loss = F.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+            box_loss = F.smooth_l1_loss(
+                deltas[:num_foreground], targets, beta=BOX_LOSS_BETA, reduction="sum"
+            )
+            class_losses.append(class_loss / num_sampled)
+            box_losses.append(box_loss / num_sampled)
         return {
             "rpn_class": torch.stack(class_losses).mean(),
             "rpn_box": torch.stack(box_losses).mean(),
         }
 
-    def at(self, features: Features, image: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """What `forward` gives at (N,) anchors of (N,) images: (N,) logits and (N, 4) deltas.
-
-        The loss touches a few hundred anchors, so its backward pass need not cross whole maps.
-        """
-        cell, shape = anchor // self.per_cell, anchor % self.per_cell
-        patches = features.patches(image, cell)
-        kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
-        hidden = F.relu(F.linear(patches.flatten(1), kernel, self.conv.bias))
-        each = torch.arange(len(anchor), device=anchor.device)
-        deltas = self.deltas(hidden).unflatten(1, (-1, 4))
-        return self.objectness(hidden)[each, shape].float(), deltas[each, shape].float()
+    def _top_candidates(self, features: Features, per_level: int) -> tuple[Tensor, Tensor, Tensor]:
+        """(B, N, 4) boxes, (B, N) logits and (N,) levels of each level's best-scoring anchors."""
+        top_boxes, top_logits = [], []
+        for level, anchors in zip(features.maps, self.anchors(features), strict=True):
+            logits, deltas = self(level)
+            top = logits.topk(min(per_level, logits.shape[1]), sorted=False).indices.sort().values
+            decoded = boxes.decode(anchors[top], deltas.take_along_dim(top[..., None], dim=1))
+            top_boxes.append(boxes.extend(decoded, self.settings.decode_offset))
+            top_logits.append(logits.gather(1, top))
+        levels = [torch.full_like(logits[0], index) for index, logits in enumerate(top_logits)]
+        return torch.cat(top_boxes, dim=1), torch.cat(top_logits, dim=1), torch.cat(levels)

@@ -1,4 +1,4 @@
-"""Proposals for a table, from any of their sources."""
+"""StoredProposals for a table, from any of their sources."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roikit.errors import DataError
-from roikit.files import StrPath
 from roikit.roidb import classic_files, proposal_file
-from roikit.roidb.proposals import Proposals, checked_boxes, with_area
+from roikit.roidb.proposals import StoredProposals, checked_boxes, with_area
+from roikit.utils.files import StrPath
 
 if TYPE_CHECKING:
     from roikit.roidb.table import RoiDB
@@ -23,7 +23,9 @@ CLASSIC_READERS = {
 }
 
 
-def proposals_for(db: "RoiDB", source: StrPath | Iterable[ArrayLike]) -> tuple[Proposals, ...]:
+def proposals_for(
+    db: "RoiDB", source: StrPath | Iterable[ArrayLike]
+) -> tuple[StoredProposals, ...]:
     if not isinstance(source, str | os.PathLike):
         return tuple(_matched(db, source, "proposals"))
     reader = CLASSIC_READERS.get(Path(source).suffix.lower())
@@ -33,7 +35,9 @@ def proposals_for(db: "RoiDB", source: StrPath | Iterable[ArrayLike]) -> tuple[P
     return tuple(_matched(db, edges, source))
 
 
-def _matched(db: "RoiDB", arrays: Iterable[ArrayLike], origin: StrPath) -> Iterator[Proposals]:
+def _matched(
+    db: "RoiDB", arrays: Iterable[ArrayLike], origin: StrPath
+) -> Iterator[StoredProposals]:
     """Arrays are taken one at a time, so a generator never has two copies of them all."""
     count = 0
     for row, array in enumerate(arrays):
@@ -44,7 +48,7 @@ def _matched(db: "RoiDB", arrays: Iterable[ArrayLike], origin: StrPath) -> Itera
             corners = with_area(checked_boxes(array), db.sizes[row].tolist())
         except ValueError as error:
             raise DataError.of("wrong-proposals", origin, f"{db.paths[row]}: {error}") from None
-        yield Proposals.matched(corners, db.targets_of(row)[0])
+        yield StoredProposals.matched(corners, db.targets_of(row)[0])
     if count != len(db):
         message = f"there are proposals for {count} images, but the dataset has {len(db)}"
         raise DataError.of("wrong-proposals", origin, message)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from roikit import limits
 from roikit.errors import DataError
-from roikit.files import StrPath, read_bytes
 from roikit.roidb.pickles import read_pickle
 from roikit.roidb.proposals import checked_boxes
+from roikit.utils import limits
+from roikit.utils.files import StrPath, read_bytes
 
 TO_EDGES = np.array([0, 0, 1, 1], np.uint8)
 

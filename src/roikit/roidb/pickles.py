@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from roikit import limits
 from roikit.errors import DataError
-from roikit.files import StrPath, read_bytes
+from roikit.utils import limits
+from roikit.utils.files import StrPath, read_bytes
 
 
 def read_pickle(path: StrPath) -> Any:

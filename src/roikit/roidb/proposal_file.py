@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from roikit.archive import map_arrays, read_stamp, save_arrays, stamp
-from roikit.arrays import offsets_of
 from roikit.errors import DataError
-from roikit.files import StrPath, unreadable
-from roikit.roidb.proposals import Proposals
+from roikit.roidb.proposals import StoredProposals
+from roikit.utils.archive import map_arrays, read_stamp, save_arrays, stamp
+from roikit.utils.arrays import offsets_of
+from roikit.utils.files import StrPath, unreadable
 
 if TYPE_CHECKING:
     from roikit.roidb.table import RoiDB
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
-def write(path: StrPath, db: "RoiDB", proposals: Sequence[Proposals]) -> None:
+def write(path: StrPath, db: "RoiDB", proposals: Sequence[StoredProposals]) -> None:
     columns = map(np.concatenate, zip(*proposals, strict=True))
     arrays = {
-        **dict(zip(Proposals._fields, columns, strict=True)),
+        **dict(zip(StoredProposals._fields, columns, strict=True)),
         "offsets": offsets_of([len(own.boxes) for own in proposals]),
         "keys": np.array([_keys(db, row) for row in range(len(db))]),
     }
@@ -35,7 +35,7 @@ def verify(path: StrPath) -> None:
     read_stamp(path, "proposals", VERSION)
 
 
-def read(path: StrPath, db: "RoiDB") -> list[Proposals]:
+def read(path: StrPath, db: "RoiDB") -> list[StoredProposals]:
     """For each image of `db`, which may be any selection of those that the file was made for."""
     verify(path)
     arrays = map_arrays(path)
@@ -52,9 +52,11 @@ def read(path: StrPath, db: "RoiDB") -> list[Proposals]:
             raise DataError.of("wrong-proposals", path, message)
         place = max(namesakes[image], key=lambda own: stored_keys[own][1] == folder)
         rows = slice(offsets[place], offsets[place + 1])
-        own = Proposals(*(arrays[name][rows] for name in Proposals._fields))
+        own = StoredProposals(*(arrays[name][rows] for name in StoredProposals._fields))
         relabelled = stored_keys[place][2] != labels
-        proposals.append(Proposals.matched(own.boxes, db.targets_of(row)[0]) if relabelled else own)
+        proposals.append(
+            StoredProposals.matched(own.boxes, db.targets_of(row)[0]) if relabelled else own
+        )
     return proposals
 
 

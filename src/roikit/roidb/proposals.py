@@ -8,7 +8,7 @@ from roikit import boxes
 from roikit.targets.match import match
 
 
-class Proposals(NamedTuple):
+class StoredProposals(NamedTuple):
     """P boxes, best first. In a table they are views of flat, often memory-mapped, columns."""
 
     boxes: np.ndarray  # (P, 4) float32
@@ -16,18 +16,18 @@ class Proposals(NamedTuple):
     overlaps: np.ndarray  # (P,) float32 IoU with it
 
     @classmethod
-    def matched(cls, corners: np.ndarray, objects: np.ndarray) -> "Proposals":
+    def matched(cls, corners: np.ndarray, objects: np.ndarray) -> "StoredProposals":
         """From (P, 4) float32 `corners` and the (G, 4) objects that are not ignored."""
         closest = match(boxes.iou(objects.astype(np.float32), np.asfortranarray(corners)))
         index_type = np.uint8 if len(objects) <= 256 else np.int32
         corners.flags.writeable = False
         return cls(corners, closest.objects.astype(index_type), closest.overlaps)
 
-    def after(self, objects: np.ndarray) -> "Proposals":
+    def after(self, objects: np.ndarray) -> "StoredProposals":
         """The (G, 4) objects, which are RoIs too, followed by these proposals."""
         count = len(objects)
         own = (objects.astype(np.float32), np.arange(count), np.ones(count, np.float32))
-        return Proposals(*map(np.concatenate, zip(Proposals(*own), self, strict=True)))
+        return StoredProposals(*map(np.concatenate, zip(StoredProposals(*own), self, strict=True)))
 
 
 def checked_boxes(array: object) -> np.ndarray:

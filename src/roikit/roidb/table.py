@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roikit import images, names
-from roikit.arrays import gather_runs, offsets_of
+from roikit import images
 from roikit.boxes import area
 from roikit.errors import DataError, Problem, RoikitError
-from roikit.files import StrPath
-from roikit.roidb import attach, proposal_file
-from roikit.roidb.proposals import Proposals
+from roikit.roidb import attach, class_names, proposal_file
+from roikit.roidb.proposals import StoredProposals
+from roikit.utils.arrays import gather_runs, offsets_of
+from roikit.utils.files import StrPath
 
 
 class Objects(NamedTuple):
@@ -86,7 +86,7 @@ class RoiDB:
     offsets: np.ndarray  # (N + 1,) into `objects`
     objects: Objects
     warnings: tuple[Problem, ...] = ()
-    proposals: tuple[Proposals, ...] | None = None
+    proposals: tuple[StoredProposals, ...] | None = None
 
     @classmethod
     def of(
@@ -184,9 +184,9 @@ class RoiDB:
 
     def with_classes(self, first: Sequence[str]) -> "RoiDB":
         """The same objects, labelled so that the classes start with `first`."""
-        unmatched = np.flatnonzero(names.lookup(self.classes, first) < 0)
+        unmatched = np.flatnonzero(class_names.lookup(self.classes, first) < 0)
         classes = (*first, *(self.classes[label] for label in unmatched))
-        new_label = names.lookup(self.classes, classes)
+        new_label = class_names.lookup(self.classes, classes)
         id_of = dict(zip(new_label.tolist(), self.category_ids, strict=True))
         return replace(
             self,

@@ -8,9 +8,9 @@ from typing import Any
 import tomli_w
 
 from roikit.errors import DataError, SettingsError
-from roikit.files import StrPath, read_text, write_text
 from roikit.settings.options import Section, refuse_unknown, updated
 from roikit.settings.training import Budget, Settings
+from roikit.utils.files import StrPath, read_text, write_text
 
 VERSION = 1
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from roikit.arrays import Array, namespace
 from roikit.errors import SettingsError
 from roikit.settings.model import RpnSettings
+from roikit.utils.arrays import Array, namespace
 
 
 def anchor_shapes(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from roikit import boxes
-from roikit.arrays import Array, namespace
+from roikit.utils.arrays import Array, namespace
 
 
 class Match(NamedTuple):
@@ -13,7 +13,7 @@ class Match(NamedTuple):
     overlaps: Array  # (N,) IoU with that object
 
 
-class Verdict(NamedTuple):
+class SampleMasks(NamedTuple):
     """What each of N candidates may be sampled as. Those that are neither teach nothing."""
 
     foreground: Array  # (N,) bool
@@ -32,20 +32,20 @@ def match(iou: Array) -> Match:
     return Match(iou.argmax(axis=0), iou.max(axis=0))
 
 
-def judge_rois(overlaps: Array, foreground: float, background: tuple[float, float]) -> Verdict:
+def label_rois(overlaps: Array, foreground: float, background: tuple[float, float]) -> SampleMasks:
     """`overlaps` is (N,). Background lies from the first of its two bounds up to the second."""
     low, high = background
-    return Verdict(overlaps >= foreground, (overlaps >= low) & (overlaps < high))
+    return SampleMasks(overlaps >= foreground, (overlaps >= low) & (overlaps < high))
 
 
-def judge_anchors(
+def label_anchors(
     iou: Array,
     overlaps: Array,
     foreground: float,
     background: float,
     rescue_above: float = 0.0,
     claims: int = 1,
-) -> Verdict:
+) -> SampleMasks:
     """As `judge_rois`, but each object also claims its best anchors, however poor they are.
 
     `iou` is (G, N) and `overlaps` (N,). An object takes the anchors at its `claims` highest IoUs,
@@ -57,7 +57,7 @@ def judge_anchors(
         least = xp.amax(iou * (iou < least), axis=1, keepdims=True)
     claimed = ((iou >= least) & (iou > rescue_above)).any(axis=0)
     positive = (overlaps >= foreground) | claimed
-    return Verdict(positive, (overlaps < background) & ~positive)
+    return SampleMasks(positive, (overlaps < background) & ~positive)
 
 
 def covered(candidates: Array, regions: Array, share: float) -> Array:
@@ -65,8 +65,12 @@ def covered(candidates: Array, regions: Array, share: float) -> Array:
     return (boxes.coverage(regions, candidates) > share).any(axis=0)
 
 
-def spare(verdict: Verdict, candidates: Array, ignored: Array, share: float) -> Verdict:
+def exclude_ignored(
+    verdict: SampleMasks, candidates: Array, ignored: Array, share: float
+) -> SampleMasks:
     """Keep what lies on a difficult or crowd object, (M, 4) `ignored`, out of the background."""
     if len(ignored) == 0:
         return verdict
-    return Verdict(verdict.foreground, verdict.background & ~covered(candidates, ignored, share))
+    return SampleMasks(
+        verdict.foreground, verdict.background & ~covered(candidates, ignored, share)
+    )

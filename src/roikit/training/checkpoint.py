@@ -11,10 +11,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from roikit.archive import read_stamp, stamp
-from roikit.console import warn
 from roikit.errors import DataError
-from roikit.files import atomic
+from roikit.utils.archive import read_stamp, stamp
+from roikit.utils.console import warn
+from roikit.utils.files import atomic
 
 VERSION = 1
 KEPT = 3

@@ -7,17 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from roikit import names
 from roikit.checks import duplicates
 from roikit.checks.inspection import oddities
 from roikit.checks.scan import Scanned, scan
-from roikit.console import warn, warn_about
 from roikit.errors import RoikitError
 from roikit.metrics.voc import object_counts
-from roikit.provenance import Provenance
-from roikit.roidb import RoiDB
+from roikit.roidb import RoiDB, class_names
+from roikit.roidb.provenance import Provenance
 from roikit.settings.training import Settings
-from roikit.targets.sample import Purpose, generator
+from roikit.utils.console import warn, warn_about
+from roikit.utils.rng import Purpose, seeded_rng
 
 MOST_HELD_BACK = 500
 
@@ -51,7 +50,7 @@ class RunData:
         """The validation images, or a fixed sample of them if there are too many."""
         if self.val is None:
             return None
-        order = generator(settings.run.seed, Purpose.HOLD_BACK, 1).permutation(len(self.val.db))
+        order = seeded_rng(settings.run.seed, Purpose.HOLD_BACK, 1).permutation(len(self.val.db))
         return self.val.db[np.sort(order[: settings.run.val_images])]
 
 
@@ -67,7 +66,7 @@ def prepare(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
         share = settings.run.hold_back if settings.run.validations else 0
         return _hold_back(train, share, settings.run.seed)
 
-    known = names.lookup(checked.db.classes, db.classes) >= 0
+    known = class_names.lookup(checked.db.classes, db.classes) >= 0
     if not object_counts(checked.db)[known].any():
         raise RoikitError("the validation images have no objects of the training classes")
     if shared := int(np.isin(checked.digests, train.digests).sum()):
@@ -86,7 +85,7 @@ def _hold_back(every: Scanned, share: float, seed: int) -> RunData:
     """Copies of an image stay on one side, and every class keeps an image to train on."""
     pictures = every.digests[duplicates.groups(every)]
     distinct = np.unique(pictures)
-    shuffled = generator(seed, Purpose.HOLD_BACK).permutation(distinct)
+    shuffled = seeded_rng(seed, Purpose.HOLD_BACK).permutation(distinct)
     held = np.isin(pictures, shuffled[: min(int(share * len(distinct)), MOST_HELD_BACK)])
 
     lost = (object_counts(every.db) > 0) & (object_counts(every.db[~held]) == 0)

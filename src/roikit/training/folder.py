@@ -8,9 +8,9 @@ from pathlib import Path
 import filelock
 
 from roikit.errors import DataError
-from roikit.files import SCRATCH_PREFIX, StrPath
 from roikit.inference.model_file import FILE_NAME
 from roikit.training.checkpoint import Checkpoint, checkpoint_files
+from roikit.utils.files import SCRATCH_PREFIX, StrPath
 
 
 class RunFolder:

@@ -9,17 +9,17 @@ from functools import cached_property
 
 from torch import Tensor
 
-from roikit.console import say
 from roikit.errors import RoikitError
 from roikit.inference.model_file import Model
 from roikit.settings.flat import apply
-from roikit.training.feed import Feed, Inputs
-from roikit.training.learner import Learner, NotFinite
-from roikit.training.log import Log
-from roikit.training.pace import ClockPace, StepPace
+from roikit.training.loader import DeviceLoader, Inputs
+from roikit.training.logs.logger import Log
+from roikit.training.schedule import ClockPace, StepPace
 from roikit.training.signals import Interruption
 from roikit.training.state import Run
+from roikit.training.trainer import NotFinite, Trainer
 from roikit.training.validation import sample_sheet, validate
+from roikit.utils.console import say
 
 CHECKPOINT_SECONDS = 120
 
@@ -27,8 +27,8 @@ CHECKPOINT_SECONDS = 120
 @dataclass
 class Loop:
     run: Run
-    feed: Feed
-    learner: Learner
+    feed: DeviceLoader
+    learner: Trainer
     pace: StepPace | ClockPace
     log: Log
     is_last: bool  # only the last stage is validated, as the others make no whole model
@@ -68,13 +68,17 @@ class Loop:
 
     def _agree(self, progress: float) -> None:
         """All processes follow the leader's clock, and stop if any of them is told to."""
-        team, position = self.run.team, self.run.position
+        group, position = self.run.group, self.run.position
         if every := self.run.settings.process.checkpoint_every:
             due = position.step % every == 0
         else:
             due = time.monotonic() - self._checkpointed > CHECKPOINT_SECONDS
-        own = [progress * team.leads, due and team.leads, self._interruption.received is not None]
-        progress, dues, signals = team.total(own)
+        own = [
+            progress * group.is_main,
+            due and group.is_main,
+            self._interruption.received is not None,
+        ]
+        progress, dues, signals = group.all_reduce(own)
         position.progress = max(position.progress, progress)
         self._checkpoint_due, self._stopping = bool(dues), bool(signals)
 
@@ -109,7 +113,7 @@ class Loop:
     def _validate(self) -> None:
         run, position, began = self.run, self.run.position, time.monotonic()
         val = run.data.val_sample(run.settings)
-        result = validate(run.detector, val, run.team, lambda: not self._interruption.received)
+        result = validate(run.detector, val, run.group, lambda: not self._interruption.received)
         if result is None:
             self._stopping = True
             return
@@ -134,14 +138,14 @@ class Loop:
     def _log_validation_losses(self) -> None:
         run, every = self.run, self.run.settings.process.val_loss_seconds
         due = every is not None and time.monotonic() - self._rehearsed >= every
-        if due and run.team.leads and self._val_feed:
+        if due and run.group.is_main and self._val_feed:
             self.log.validation_losses(self.learner.rehearse(self._val_feed[run.position.step]))
             self._rehearsed = time.monotonic()
 
     @cached_property
-    def _val_feed(self) -> Feed | None:
+    def _val_feed(self) -> DeviceLoader | None:
         run = self.run
         if run.data.val is None:
             return None
         unflipped = apply(run.settings, {"batch_size": 1, "flip": False, "cache_mb": 0})
-        return Feed(run.data.val.db, unflipped, range(1), run.compute.device)
+        return DeviceLoader(run.data.val.db, unflipped, range(1), run.compute.device)

@@ -6,25 +6,25 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from roikit.console import say
-from roikit.inference.shared_work import Sharded
+from roikit.inference.sharded import ShardedPredictor
 from roikit.roidb import RoiDB
+from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply
-from roikit.targets.sample import Purpose
-from roikit.training.feed import Feed
-from roikit.training.learner import Learner
-from roikit.training.log import Log
+from roikit.training.loader import DeviceLoader
+from roikit.training.logs.logger import Log
 from roikit.training.loop import Loop
-from roikit.training.pace import ClockPace, StepPace, total_steps
-from roikit.training.seeds import seed_torch
+from roikit.training.schedule import ClockPace, StepPace, total_steps
 from roikit.training.stages import Stage
 from roikit.training.state import Run
+from roikit.training.trainer import Trainer
+from roikit.utils.console import say
+from roikit.utils.rng import Purpose
 
 
 def run_stages(run: Run, stages: Sequence[Stage], solver_state: Mapping[str, Tensor]) -> None:
     """`solver_state` is a checkpoint's, for the stage that the run's position is in."""
     position = run.position
-    with Log(run.folder if run.team.leads else None, position, run.settings.process) as log:
+    with Log(run.folder if run.group.is_main else None, position, run.settings.process) as log:
         for number in range(position.stage, len(stages)):
             stage = stages[number]
             if len(stages) > 1:
@@ -36,18 +36,23 @@ def run_stages(run: Run, stages: Sequence[Stage], solver_state: Mapping[str, Ten
             if starts:
                 _prepare_network(run, stage, feed)
                 solver_state = {}
-            learner = Learner(run.model.network, stage.trains, run.settings, run.compute, run.team)
+            learner = Trainer(run.model.network, stage.trains, run.settings, run.compute, run.group)
             is_last = number == len(stages) - 1
             Loop(run, feed, learner, _pace(run, stages), log, is_last).go(solver_state)
 
 
-def _feed(run: Run, stage: Stage, starts: bool) -> Feed:
+def _feed(run: Run, stage: Stage, starts: bool) -> DeviceLoader:
     db, settings = run.data.train.db, run.settings
     if stage.rois == "live":
         db = replace(db, proposals=None)
     elif stage.rois == "handed on":
         db, settings = _handed_on(run, db, starts), apply(settings, {"crop": 0})
-    return Feed(db, settings, run.team.share(settings.batches.batch_size), run.compute.device)
+    return DeviceLoader(
+        db,
+        settings,
+        range(settings.batches.batch_size)[run.group.shard(settings.batches.batch_size)],
+        run.compute.device,
+    )
 
 
 def _handed_on(run: Run, db: RoiDB, starts: bool) -> RoiDB:
@@ -55,14 +60,14 @@ def _handed_on(run: Run, db: RoiDB, starts: bool) -> RoiDB:
     file = run.folder.stage_proposals(run.position.stage - 1)
     if starts:
         most = run.settings.model.rpn.handed_on_proposals
-        proposed = Sharded(run.detector, run.team).with_proposals(db, most)
-        run.team.by_leader(lambda: proposed.save_proposals(file))
+        proposed = ShardedPredictor(run.detector.predictor, run.group).with_proposals(db, most)
+        run.group.run_on_main(lambda: proposed.save_proposals(file))
         return proposed
-    return run.team.by_leader(lambda: db.with_proposals(file))
+    return run.group.run_on_main(lambda: db.with_proposals(file))
 
 
 @torch.no_grad()
-def _prepare_network(run: Run, stage: Stage, feed: Feed) -> None:
+def _prepare_network(run: Run, stage: Stage, feed: DeviceLoader) -> None:
     network = run.model.network
     if stage.restarts == "everything":
         network.load_state_dict(run.first_network().state_dict())

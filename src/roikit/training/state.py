@@ -1,4 +1,4 @@
-"""A run in progress, and the files that it writes. Only the team's leader writes."""
+"""A run in progress, and the files that it writes. Only the group's leader writes."""
 
 import glob
 from collections.abc import Callable
@@ -11,16 +11,16 @@ import torch
 from roikit.errors import RoikitError
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
-from roikit.model.compute import Compute
-from roikit.model.network import Network
-from roikit.model.team import Team
+from roikit.model.faster_rcnn import FasterRCNN
+from roikit.runtime.compute import Compute
+from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.training.checkpoint import Checkpoint, Position
 from roikit.training.data import RunData
 from roikit.training.folder import RunFolder
-from roikit.training.pace import Clock
+from roikit.training.optim.optimizer import Optimizer
 from roikit.training.resume import lasting
-from roikit.training.solver import Solver
+from roikit.training.schedule import Clock
 
 
 @dataclass
@@ -29,10 +29,10 @@ class Run:
     data: RunData
     model: Model
     position: Position
-    first_network: Callable[[], Network]
+    first_network: Callable[[], FasterRCNN]
     folder: RunFolder
     compute: Compute
-    team: Team
+    group: ProcessGroup
     clock: Clock
 
     @cached_property
@@ -42,19 +42,19 @@ class Run:
 
     def save_model(self, path: Path) -> None:
         self._refuse_broken_weights()
-        self.team.by_leader(lambda: self.model.save(path))
+        self.group.run_on_main(lambda: self.model.save(path))
 
-    def save_checkpoint(self, solver: Solver) -> None:
+    def save_checkpoint(self, solver: Optimizer) -> None:
         self._refuse_broken_weights()
         self.position.seconds = self.clock.seconds()
         seen = torch.tensor(self.model.provenance.trained_on)
         states = seen, self.model.network.state_dict(), solver.state()
         checkpoint = Checkpoint(self.position, lasting(self.settings), self.data.identity, *states)
-        self.team.by_leader(lambda: checkpoint.save(self.folder.checkpoints))
+        self.group.run_on_main(lambda: checkpoint.save(self.folder.checkpoints))
 
     def save_snapshot(self, prefix: str) -> None:
         self.save_model(snapshot_path(prefix, self.position.step))
-        if self.team.leads and (kept := self.settings.process.snapshots_kept):
+        if self.group.is_main and (kept := self.settings.process.snapshots_kept):
             for old in snapshots(prefix, up_to=self.position.step)[:-kept]:
                 old.unlink()
 

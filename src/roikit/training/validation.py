@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roikit import drawing
 from roikit.inference import Detector
 from roikit.metrics import proposal_recall, voc
 from roikit.metrics.evaluation import detect
-from roikit.model.team import Team
 from roikit.roidb import RoiDB
+from roikit.runtime.process_group import ProcessGroup
+from roikit.viz import drawing
 
 PROPOSALS_SCORED = 100
 
@@ -27,19 +27,23 @@ class Validation(NamedTuple):
 
 
 def validate(
-    detector: Detector, db: RoiDB | None, team: Team, going_on: Callable[[], bool]
+    detector: Detector, db: RoiDB | None, group: ProcessGroup, going_on: Callable[[], bool]
 ) -> Validation | None:
     """By AP or, for an RPN alone, by recall. None if some process stopped `going_on` first."""
     if db is None:
         return Validation({})
-    detects = "head" in detector._model.trained
+    detects = "head" in detector.predictor.model.trained
 
-    def work(rows: slice) -> Iterator[Any]:
-        own = db[rows]
-        found = detect(detector, own) if detects else detector._propose(own.paths, PROPOSALS_SCORED)
+    def work() -> Iterator[Any]:
+        own = db[group.shard(len(db))]
+        found = (
+            detect(detector.predictor, own)
+            if detects
+            else detector.predictor.propose(own.paths, PROPOSALS_SCORED)
+        )
         return itertools.takewhile(lambda _: going_on(), found)
 
-    results = team.spread(work, len(db))
+    results = group.all_gather(work())
     if len(results) < len(db):
         return None
     if not detects:
@@ -54,7 +58,7 @@ def validate(
 def sample_sheet(detector: Detector, db: RoiDB, columns: int) -> np.ndarray:
     """(H, W, 3): each image of `db` with its detections."""
     pictures = []
-    for record, found in zip(db, detector._over(db), strict=True):
+    for record, found in zip(db, detector.predictor.detect_dataset(db), strict=True):
         sure = found[found.scores >= detector.min_score]
         pictures.append(drawing.draw_detections(record.image(), sure, detector.classes))
     return drawing.contact_sheet(pictures, columns)

@@ -39,7 +39,7 @@ def configure(parsed: argparse.Namespace, flavour: Flavour) -> None:
 
 
 def device_of(parsed: argparse.Namespace) -> str:
-    from roikit.legacy.session import gpu_or_cpu
+    from roikit.legacy.train.session import gpu_or_cpu
 
     return "cpu" if parsed.device == "cpu" else gpu_or_cpu()
 

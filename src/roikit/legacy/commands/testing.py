@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from roikit.console import say, warn
 from roikit.errors import DataError
 from roikit.legacy import config, testing
 from roikit.legacy.commands.parser import Parser, configure, device_of, truth
 from roikit.legacy.config import cfg, get_output_dir
+from roikit.legacy.datasets.factory import get_imdb
+from roikit.legacy.datasets.imdb import imdb as Imdb
+from roikit.legacy.datasets.pascal_voc import write_pickle
 from roikit.legacy.defaults import Flavour
-from roikit.legacy.factory import get_imdb
-from roikit.legacy.imdb import imdb as Imdb
-from roikit.legacy.pascal_voc import write_pickle
 from roikit.roidb.pickles import read_pickle
+from roikit.utils.console import say, warn
 
 if TYPE_CHECKING:
     from roikit.inference import Detector
@@ -128,7 +128,7 @@ def _network_parser(name: str, description: str | None) -> Parser:
 
 def _load(weights: str, parsed: argparse.Namespace, imdb: Imdb) -> "Detector":
     from roikit.inference import Detector
-    from roikit.model.pretrained import refuse_tensorflow
+    from roikit.model.backbone.pretrained import refuse_tensorflow
 
     if parsed.definition:
         say("--def is ignored: the weights tell the network, and Caffe graphs are not interpreted")
@@ -149,7 +149,7 @@ def _choose_proposals(imdb: Imdb, net: "Detector") -> None:
     try:
         _ = imdb.roidb
     except DataError as error:
-        if "rpn" not in net._model.trained or error.problems[0].kind != "unreadable-file":
+        if "rpn" not in net.predictor.model.trained or error.problems[0].kind != "unreadable-file":
             raise
         warn(f"{error}; using the network's RPN, as TEST.HAS_RPN would")
         cfg.TEST.HAS_RPN = True

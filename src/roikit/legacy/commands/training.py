@@ -7,20 +7,20 @@ import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from roikit.console import say, warn
 from roikit.errors import SettingsError
-from roikit.files import atomic
 from roikit.legacy import config
 from roikit.legacy.commands.parser import Parser, configure, device_of
 from roikit.legacy.commands.testing import write_proposals
 from roikit.legacy.config import cfg, get_output_dir
+from roikit.legacy.datasets.factory import get_imdb
 from roikit.legacy.defaults import Flavour
-from roikit.legacy.factory import get_imdb
 from roikit.legacy.roidb import combined_roidb, filter_roidb, get_roidb
-from roikit.legacy.train import FAST_RCNN_STEP, RPN_STEP
+from roikit.legacy.train.entry_points import FAST_RCNN_STEP, RPN_STEP
+from roikit.utils.console import say, warn
+from roikit.utils.files import atomic
 
 if TYPE_CHECKING:
-    from roikit.legacy.solver_file import SolverFile
+    from roikit.legacy.train.solver_file import SolverFile
 
 _WEIGHTS_HELP = "a file, or imagenet for timm's; by default random"
 _PUBLISHED_SOLVER = """
@@ -45,8 +45,8 @@ def train_net(arguments: Sequence[str]) -> None:
     if not (parsed.solver or parsed.network):
         parser.error("give --solver or --network")
 
-    from roikit.legacy.session import Session
-    from roikit.legacy.solver_file import read_solver
+    from roikit.legacy.train.session import Session
+    from roikit.legacy.train.solver_file import read_solver
 
     configure(parsed, Flavour.FRTF if parsed.network else Flavour.PY)
     solver = _from_config("vgg16") if parsed.network else read_solver(parsed.solver)
@@ -80,7 +80,7 @@ def trainval_net(arguments: Sequence[str]) -> None:
     parser.add_config()
     parsed = parser.read(arguments)
 
-    from roikit.legacy.session import Session
+    from roikit.legacy.train.session import Session
 
     configure(parsed, Flavour.TF)
     imdb, roidb = combined_roidb(parsed.imdb)
@@ -141,8 +141,8 @@ def _alternating_step(
     iters: int,
     proposals: str | None = None,
 ) -> str:
-    from roikit.legacy.session import Session
-    from roikit.legacy.solver_file import parse_solver, read_solver
+    from roikit.legacy.train.session import Session
+    from roikit.legacy.train.solver_file import parse_solver, read_solver
 
     step, net = f"{cfg.TRAIN.SNAPSHOT_INFIX}_{kind}", parsed.net_name
     schedule, stepsize = ("60k80k", 60000) if kind == "rpn" else ("30k40k", 30000)
@@ -162,7 +162,7 @@ def _alternating_step(
 
 def _from_config(preset: str) -> "SolverFile":
     """The TensorFlow ports have no solver file: `cfg` holds those settings too."""
-    from roikit.legacy.solver_file import SolverFile
+    from roikit.legacy.train.solver_file import SolverFile
     from roikit.training.stages import SCHEMES
 
     return SolverFile({"preset": preset}, SCHEMES["end-to-end"][0], cfg.TRAIN.SNAPSHOT_PREFIX, [])

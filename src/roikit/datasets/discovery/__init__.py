@@ -1,0 +1,1 @@
+"""Finding a dataset's layout, splits and images."""

@@ -1,0 +1,66 @@
+"""The files of a dataset. Each folder is listed once, and litter is left out."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from roikit.errors import DataError
+from roikit.utils import limits
+from roikit.utils.files import unreadable
+
+# VOC's masks have the names of its photographs.
+_SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "segmentationclass", "segmentationobject"}
+
+
+class Listing(NamedTuple):
+    files: list[str]
+    folders: list[str]
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.listings: dict[Path, Listing] = {}
+
+    def listing(self, folder: Path) -> Listing:
+        """Sorted names; none if there is no such folder."""
+        if folder not in self.listings:
+            self.listings[folder] = self._scan(folder)
+        return self.listings[folder]
+
+    def files(self, folder: Path, suffixes: str | tuple[str, ...]) -> list[Path]:
+        names = self.listing(folder).files
+        return [folder / name for name in names if name.lower().endswith(suffixes)]
+
+    def holds(self, folder: Path, suffixes: str | tuple[str, ...]) -> bool:
+        return any(name.lower().endswith(suffixes) for name in self.listing(folder).files)
+
+    def walk(self, folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+        """`folder` and all below it. Links are followed, unless they lead back up."""
+        real = folder.resolve()
+        if any(ancestor.is_relative_to(real) for ancestor in ancestors):
+            return
+        if len(ancestors) > limits.FOLDER_DEPTH:
+            message = f"folders are nested deeper than the limit of {limits.FOLDER_DEPTH}"
+            raise DataError.of("too-large", folder, message)
+        yield folder
+        for name in self.listing(folder).folders:
+            yield from self.walk(folder / name, (*ancestors, real))
+
+    def _scan(self, folder: Path) -> Listing:
+        try:
+            with os.scandir(folder) as found:
+                visible = [item for item in found if not item.name.startswith((".", "~$"))]
+            # A broken link counts as a file, so that reading it names the fault.
+            files = [item.name for item in visible if item.is_file() or _is_broken_link(item)]
+            folders = [item.name for item in visible if item.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return Listing([], [])
+        except OSError as error:
+            raise unreadable(folder, error) from None
+        wanted = [name for name in folders if name.lower() not in _SKIPPED_FOLDERS]
+        return Listing(sorted(files), sorted(wanted))
+
+
+def _is_broken_link(item: os.DirEntry[str]) -> bool:
+    return item.is_symlink() and not os.path.exists(item.path)

@@ -1,0 +1,1 @@
+"""Detectors trained by other tools, as models of our own."""

@@ -1,0 +1,154 @@
+"""COCO, under the originals' names and folders."""
+
+import json
+import os
+import uuid
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from roikit.datasets.classic import ClassicName
+from roikit.datasets.formats.coco import read_json
+from roikit.errors import DataError
+from roikit.legacy.config import cfg
+from roikit.legacy.datasets.imdb import Entry, Roidb, dense, ground_truth, imdb
+from roikit.legacy.datasets.pascal_voc import BACKGROUND
+from roikit.legacy.geometry import edges, xyxy_to_xywh
+from roikit.roidb import classic_files
+from roikit.targets.match import covered
+from roikit.utils.files import write_text
+
+
+class coco(imdb):
+    def __init__(self, image_set: str, year: str) -> None:
+        super().__init__(f"coco_{year}_{image_set}")
+        self._year, self._image_set = str(year), image_set
+        self._data_path = os.path.join(cfg.DATA_DIR, "coco")
+        self._COCO = COCO()
+        self._COCO.dataset = {"info": {}, **read_json(self._get_ann_file())}
+        self._COCO.createIndex()
+        categories = self._COCO.loadCats(self._COCO.getCatIds())
+        self._classes = (BACKGROUND, *(category["name"] for category in categories))
+        self._class_to_ind = {name: number for number, name in enumerate(self._classes)}
+        self._class_to_coco_cat_id = {category["name"]: category["id"] for category in categories}
+        self._image_index = self._load_image_set_index()
+        self._roidb_handler = self.gt_roidb
+        self.config = {
+            "top_k": 2000,
+            "use_salt": True,
+            "cleanup": True,
+            "crowd_thresh": 0.7,
+            "min_size": 2,
+        }
+
+    def image_id_at(self, i: int) -> Any:
+        return self._image_index[i]
+
+    def image_path_at(self, i: int) -> str:
+        return self.image_path_from_index(self._image_index[i])
+
+    def image_path_from_index(self, index: int) -> str:
+        folder = self._classic_name().coco_images(cfg.DATA_DIR)
+        usual = folder / f"COCO_{folder.name}_{index:012}.jpg"
+        for path in (usual, folder / self._COCO.imgs[index].get("file_name", usual.name)):
+            if path.exists():
+                return str(path)
+        raise DataError.of("missing-image", usual, "no such image")
+
+    def gt_roidb(self) -> Roidb:
+        return [self._load_coco_annotation(index) for index in self._image_index]
+
+    def selective_search_roidb(self) -> Roidb:
+        return self._roidb_from_proposals("selective_search")
+
+    def edge_boxes_roidb(self) -> Roidb:
+        return self._roidb_from_proposals("edge_boxes_AR")
+
+    def mcg_roidb(self) -> Roidb:
+        return self._roidb_from_proposals("MCG")
+
+    def evaluate_detections(self, all_boxes: Any, output_dir: str | None = "output") -> None:
+        salt = f"_{uuid.uuid4()}" if self.config["use_salt"] else ""
+        name = f"detections_{self._image_set}{self._year}_results{salt}.json"
+        results = self._results(all_boxes)
+        if not self.config["cleanup"]:
+            write_text(os.path.join(output_dir or "output", name), json.dumps(results))
+        if self._has_labels():
+            scorer = COCOeval(
+                self._COCO, self._COCO.loadRes(results) if results else COCO(), "bbox"
+            )
+            scorer.evaluate()
+            scorer.accumulate()
+            scorer.summarize()
+
+    def _classic_name(self) -> ClassicName:
+        return ClassicName("coco", self._year, self._image_set)
+
+    def _has_labels(self) -> bool:
+        return not self._image_set.startswith("test")
+
+    def _get_ann_file(self) -> str:
+        return str(self._classic_name().labels(cfg.DATA_DIR))
+
+    def _load_image_set_index(self) -> list[int]:
+        return list(self._COCO.getImgIds())
+
+    def _load_coco_annotation(self, index: int) -> Entry:
+        image, annotations = self._COCO.imgs[index], self._COCO.imgToAnns[index]
+        written = np.reshape([own["bbox"] for own in annotations], (-1, 4))
+        start = written[:, :2].clip(min=0)
+        last_pixel = (image["width"] - 1, image["height"] - 1)
+        end = np.minimum(start + (written[:, 2:] - 1).clip(min=0), last_pixel)
+        areas = np.array([own.get("area", np.prod(own["bbox"][2:])) for own in annotations])
+        kept = (areas > 0) & (end >= start).all(axis=1)
+
+        objects = [own for own, keep in zip(annotations, kept, strict=True) if keep]
+        classes = [
+            self._class_to_ind[self._COCO.cats[own["category_id"]]["name"]] for own in objects
+        ]
+        entry = ground_truth(np.hstack([start, end])[kept], classes, areas[kept], self.num_classes)
+        _set_aside(entry, np.array([own.get("iscrowd", 0) for own in objects], bool))
+        return {**entry, "width": image["width"], "height": image["height"]}
+
+    def _roidb_from_proposals(self, method: str) -> Roidb:
+        proposals = [self._load_proposals(method, i) for i in range(self.num_images)]
+        if not self._has_labels():
+            return self.create_roidb_from_box_list(proposals, None)
+        objects = self.gt_roidb()
+        roidb = self.merge_roidbs(objects, self.create_roidb_from_box_list(proposals, objects))
+        for entry in roidb:
+            crowds = edges(entry["boxes"][dense(entry["gt_overlaps"]).max(axis=1) < 0])
+            inside = covered(edges(entry["boxes"]), crowds, self.config["crowd_thresh"])
+            _set_aside(entry, inside & (entry["gt_classes"] == 0))
+        return roidb
+
+    def _load_proposals(self, method: str, i: int) -> np.ndarray:
+        image_set = self._classic_name().coco_images(cfg.DATA_DIR).name
+        name = f"COCO_{image_set}_{self._image_index[i]:012}.mat"
+        folder = os.path.join(cfg.DATA_DIR, "coco_proposals", method, "mat", name[:14], name[:22])
+        boxes = (np.maximum(classic_files.read_mat(os.path.join(folder, name)), 1) - 1).astype("u2")
+        boxes = boxes[:, [1, 0, 3, 2]] if method == "MCG" else boxes
+        return classic_files.tidied(boxes, self.config["min_size"])[: self.config["top_k"]]
+
+    def _results(self, all_boxes: Any) -> list[dict[str, Any]]:
+        results = []
+        for number, name in enumerate(self.classes[1:], 1):
+            category = self._class_to_coco_cat_id[name]
+            for index, found in zip(self.image_index, all_boxes[number], strict=True):
+                rows = np.reshape(found, (-1, 5)).astype(np.float64)
+                results += [
+                    {"image_id": index, "category_id": category, "bbox": box, "score": score}
+                    for *box, score in np.hstack([xyxy_to_xywh(rows), rows[:, 4:]]).tolist()
+                ]
+        return results
+
+
+def _set_aside(entry: Entry, rows: np.ndarray) -> None:
+    """An overlap of -1 with every class keeps a row from being sampled."""
+    if rows.any():
+        overlaps = dense(entry["gt_overlaps"])
+        overlaps[rows] = -1
+        entry["gt_overlaps"] = scipy.sparse.csr_matrix(overlaps)

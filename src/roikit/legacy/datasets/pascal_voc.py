@@ -1,0 +1,197 @@
+"""PASCAL VOC devkits, and any dataset laid out like one."""
+
+import os
+import pickle
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roikit import boxes
+from roikit.datasets import classic, repair
+from roikit.datasets.discovery import splits
+from roikit.datasets.discovery.tree import Tree
+from roikit.errors import DataError, Problem, SettingsError
+from roikit.legacy import config
+from roikit.legacy.config import cfg
+from roikit.legacy.datasets.imdb import Entry, Roidb, ground_truth, imdb
+from roikit.legacy.datasets.voc_eval import read_annotation, voc_eval
+from roikit.legacy.defaults import Flavour
+from roikit.roidb import class_names, classic_files
+from roikit.utils.console import warn, warn_about
+from roikit.utils.files import as_file_name, atomic, write_text
+
+BACKGROUND = "__background__"
+
+
+class pascal_voc(imdb):
+    def __init__(
+        self, image_set: str, year: str, devkit_path: Any = None, use_diff: bool = False
+    ) -> None:
+        if isinstance(devkit_path, bool):  # tf-faster-rcnn's third argument
+            devkit_path, use_diff = None, devkit_path
+        super().__init__(f"voc_{year}_{image_set}{'_diff' if use_diff else ''}")
+        self._year, self._image_set = str(year), image_set
+        self._devkit_path = os.fspath(devkit_path or self._get_default_path())
+        self._data_path = os.path.join(self._devkit_path, f"VOC{year}")
+        self._image_ext = ".jpg"
+        self._image_index = self._load_image_set_index()
+        is_py = config.flavour == Flavour.PY
+        self._roidb_handler = self.selective_search_roidb if is_py else self.gt_roidb
+        self._salt, self._comp_id = str(uuid.uuid4()), "comp4"
+        self.config = {
+            "cleanup": True,
+            "use_salt": True,
+            "use_diff": use_diff,
+            "matlab_eval": False,
+            "rpn_file": None,
+            "min_size": 2,
+        }
+
+    # These are found on first use, so a subclass that assigns its own never pays for them.
+    @cached_property
+    def _classes(self) -> Sequence[str]:  # type: ignore[override]
+        files = Tree().files(Path(self._data_path, "Annotations"), ".xml")
+        found = {label.name for file in files for label in read_annotation(file).labels}
+        return (BACKGROUND, *classic.voc_classes(sorted(found)))
+
+    @cached_property
+    def _class_to_ind(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    @cached_property
+    def _mended(self) -> list[Problem]:
+        return []
+
+    def image_path_at(self, i: int) -> str:
+        return self.image_path_from_index(self._image_index[i])
+
+    def image_path_from_index(self, index: str) -> str:
+        stem = os.path.join(self._data_path, "JPEGImages", index)
+        for suffix in (self._image_ext, self._image_ext.upper(), ".jpeg", ".png"):
+            if os.path.exists(stem + suffix):
+                return stem + suffix
+        raise DataError.of("missing-image", stem + self._image_ext, "no such image")
+
+    def gt_roidb(self) -> Roidb:
+        roidb = [self._load_pascal_annotation(index) for index in self.image_index]
+        warn_about(self._mended)
+        self._mended.clear()
+        return roidb
+
+    def rpn_roidb(self) -> Roidb:
+        return self._with_ground_truth(self._load_rpn_roidb)
+
+    def selective_search_roidb(self) -> Roidb:
+        return self._with_ground_truth(self._load_selective_search_roidb)
+
+    def evaluate_detections(self, all_boxes: Any, output_dir: str | None = "output") -> None:
+        self._write_voc_results_file(all_boxes)
+        try:
+            self._do_python_eval(output_dir or "output")
+        finally:
+            if self.config["cleanup"]:
+                for name in self.classes[1:]:
+                    os.remove(self._results_file(name))
+        if self.config.get("matlab_eval"):
+            warn("MATLAB is never run; the figures above follow the devkit's rules")
+
+    def _get_default_path(self) -> str:
+        return os.path.join(cfg.DATA_DIR, f"VOCdevkit{self._year}")
+
+    def _image_set_file(self) -> Path:
+        return Path(self._data_path, "ImageSets", "Main", f"{self._image_set}.txt")
+
+    def _load_image_set_index(self) -> list[str]:
+        return splits.read_ids(self._image_set_file())
+
+    def _load_pascal_annotation(self, index: str) -> Entry:
+        entry = read_annotation(os.path.join(self._data_path, "Annotations", f"{index}.xml"))
+        try:
+            image = Path(self.image_path_from_index(index))
+        except DataError:  # labels can be read, though not checked, without it
+            _, labels = repair.without_image(entry, self._mended)
+        else:
+            _, labels = repair.against_image(replace(entry, image=image), self._mended)
+        labels = [own for own in labels if self.config["use_diff"] or not own.difficult]
+
+        numbers = {class_names.key(name): number for name, number in self._class_to_ind.items()}
+        for label in labels:
+            if class_names.key(label.name) not in numbers:
+                message = f"the class {label.name!r} is not among {', '.join(numbers)}"
+                raise DataError.of("bad-label", entry.source, message)
+        corners = np.reshape([label.corners for label in labels], (-1, 4)).clip(min=0)
+        inclusive = np.maximum(corners - classic_files.TO_EDGES, corners[:, [0, 1, 0, 1]])
+        classes = [numbers[class_names.key(label.name)] for label in labels]
+        return ground_truth(inclusive, classes, boxes.area(corners), self.num_classes)
+
+    def _with_ground_truth(self, load: Callable[[Roidb | None], Roidb]) -> Roidb:
+        if self._image_set == "test" and int(self._year) != 2007:  # no labels were published
+            return load(None)
+        objects = self.gt_roidb()
+        return self.merge_roidbs(objects, load(objects))
+
+    def _load_rpn_roidb(self, gt_roidb: Roidb | None) -> Roidb:
+        if not self.config["rpn_file"]:
+            raise SettingsError("the proposal method rpn needs imdb.config['rpn_file']")
+        proposals = classic_files.read_rpn(self.config["rpn_file"])
+        return self.create_roidb_from_box_list(proposals, gt_roidb)
+
+    def _load_selective_search_roidb(self, gt_roidb: Roidb | None) -> Roidb:
+        file = os.path.join(cfg.DATA_DIR, "selective_search_data", f"{self.name}.mat")
+        proposals = classic_files.read_selective_search(file, self.config["min_size"])
+        return self.create_roidb_from_box_list(proposals, gt_roidb)
+
+    def _get_comp_id(self) -> str:
+        return f"{self._comp_id}_{self._salt}" if self.config["use_salt"] else self._comp_id
+
+    def _get_voc_results_file_template(self) -> str:
+        folder = os.path.join(self._devkit_path, "results", f"VOC{self._year}", "Main")
+        start = os.path.join(folder, f"{self._get_comp_id()}_det_{self._image_set}_")
+        return _literal(start) + "{:s}.txt"
+
+    def _results_file(self, class_name: str) -> str:
+        return self._get_voc_results_file_template().format(as_file_name(class_name))
+
+    def _write_voc_results_file(self, all_boxes: Any) -> None:
+        for number, name in enumerate(self.classes[1:], 1):
+            lines = [
+                f"{index} {score:.3f} {x1 + 1:.1f} {y1 + 1:.1f} {x2 + 1:.1f} {y2 + 1:.1f}\n"
+                for index, found in zip(self.image_index, all_boxes[number], strict=True)
+                for x1, y1, x2, y2, score in np.asarray(found).tolist()
+            ]
+            write_text(self._results_file(name), "".join(lines))
+
+    def _do_python_eval(self, output_dir: str = "output") -> None:
+        annotations = _literal(os.path.join(self._data_path, "Annotations", "")) + "{:s}.xml"
+        eleven_point = int(self._year) < 2010
+        print(f"VOC07 metric? {'Yes' if eleven_point else 'No'}")
+        aps = []
+        for name in self.classes[1:]:
+            recall, precision, ap = voc_eval(
+                _literal(self._results_file(name)),
+                annotations,
+                self._image_set_file(),
+                name,
+                use_07_metric=eleven_point,
+                use_diff=config.flavour == Flavour.TF and self.config["use_diff"],
+            )
+            aps.append(ap)
+            print(f"AP for {name} = {ap:.4f}")
+            curve = {"rec": recall, "prec": precision, "ap": ap}
+            write_pickle(os.path.join(output_dir, f"{as_file_name(name)}_pr.pkl"), curve)
+        print(f"Mean AP = {np.mean(aps):.4f}")
+
+
+def write_pickle(path: str, value: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(pickle.dumps(value))
+
+
+def _literal(text: str) -> str:
+    """`text` as a format template that stands for itself."""
+    return text.replace("{", "{{").replace("}", "}}")

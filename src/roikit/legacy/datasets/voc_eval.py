@@ -1,0 +1,104 @@
+"""VOC average precision from result files, one class at a time."""
+
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roikit.datasets.annotations import Entry
+from roikit.datasets.discovery import splits
+from roikit.datasets.formats import voc
+from roikit.datasets.results import voc_result_line
+from roikit.detections import Detections
+from roikit.errors import DataError
+from roikit.metrics.voc import Curve, object_counts, rank
+from roikit.roidb import Objects, RoiDB, class_names
+from roikit.utils import limits
+from roikit.utils.files import StrPath, fingerprint, read_text
+
+_FROM_ORDINALS = (1, 1, 0, 0)
+
+
+def read_annotation(path: StrPath) -> Entry:
+    """Parsed once for as long as the file stays the same. The result is shared: do not alter it."""
+    return _parsed(Path(path), fingerprint(path))[0]
+
+
+def parse_rec(filename: StrPath) -> list[dict[str, Any]]:
+    entry, remarks = _parsed(Path(filename), fingerprint(filename))
+    return [
+        {
+            "name": label.name,
+            "pose": pose or "Unspecified",
+            "truncated": int(truncated == "1"),
+            "difficult": int(label.difficult),
+            "bbox": [int(value) if value.is_integer() else value for value in label.corners],
+        }
+        for label, (pose, truncated) in zip(entry.labels, remarks, strict=True)
+    ]
+
+
+def voc_ap(rec: Any, prec: Any, use_07_metric: bool = False) -> float:
+    curve = Curve(np.asarray(rec), np.asarray(prec))
+    return curve.eleven_point() if use_07_metric else curve.area()
+
+
+def voc_eval(
+    detpath: str,
+    annopath: str,
+    imagesetfile: StrPath,
+    classname: str,
+    cachedir: StrPath | None = None,
+    ovthresh: float = 0.5,
+    use_07_metric: bool = False,
+    use_diff: bool = False,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Recall, precision and AP. The two paths are templates; nothing is kept in `cachedir`."""
+    ids = list(dict.fromkeys(splits.read_ids(Path(imagesetfile))))
+    objects = [_objects(annopath.format(name), classname, use_diff) for name in ids]
+    db = RoiDB.of([classname], ids, np.zeros((len(ids), 2), np.int64), objects)
+    ranking = rank(db, _detections(detpath.format(classname), ids))
+    recall, precision = Curve.of(ranking, object_counts(db)[0], ovthresh)
+    return recall, precision, voc_ap(recall, precision, use_07_metric)
+
+
+@lru_cache(maxsize=50_000)
+def _parsed(file: Path, _fingerprint: tuple[int, ...]) -> tuple[Entry, list[list[str]]]:
+    """The labels, and each one's pose and truncation, which the core has no use for."""
+    entry = voc.read_file(file)
+    if entry is None:
+        raise DataError.of("bad-xml", file, "its root is not <annotation>, so it is not VOC")
+    if entry.errors:
+        raise DataError(entry.errors)
+    remarks = [
+        [voc.text_of(voc.children(element).get(tag)) for tag in ("pose", "truncated")]
+        for element in voc.objects(voc.parse(file))
+        for _ in voc.boxes_of(element)
+    ]
+    return entry, remarks
+
+
+def _objects(file: str, classname: str, use_diff: bool) -> Objects:
+    records = [
+        own for own in parse_rec(file) if class_names.key(own["name"]) == class_names.key(classname)
+    ]
+    corners = np.reshape([own["bbox"] for own in records], (-1, 4)) - _FROM_ORDINALS
+    difficult = [own["difficult"] and not use_diff for own in records]
+    return Objects.of(corners, [0] * len(records), difficult)
+
+
+def _detections(file: str, ids: list[str]) -> list[Detections]:
+    rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+    for number, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).splitlines(), 1):
+        try:
+            if line.strip():
+                name, score, corners = voc_result_line(line)
+                rows[name].append((*corners, score))
+        except ValueError as error:
+            raise DataError.of("bad-results", file, f"line {number}: {error}") from None
+    if strangers := rows.keys() - set(ids):
+        raise DataError.of("bad-results", file, f"image {min(strangers)} is not in the image set")
+    tables = [np.reshape(rows[name], (-1, 5)) for name in ids]
+    return [Detections(own[:, :4], own[:, 4], np.zeros(len(own), np.int64)) for own in tables]

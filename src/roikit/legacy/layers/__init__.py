@@ -1,0 +1,1 @@
+"""The originals' data layer and RPN layers."""

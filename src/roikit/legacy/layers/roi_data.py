@@ -1,0 +1,129 @@
+"""`RoIDataLayer`: the order in which entries are served, in all three flavours."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from roikit.errors import RoikitError
+from roikit.legacy import config
+from roikit.legacy.config import cfg
+from roikit.legacy.datasets.imdb import Roidb
+from roikit.legacy.defaults import Flavour
+from roikit.legacy.layers import draws, lookahead, minibatch
+from roikit.legacy.layers.caffe_layer import CaffeLayer, Ports, fill, shape
+from roikit.legacy.layers.minibatch import Blobs
+from roikit.utils.threads import prefetch
+
+
+class RoIDataLayer(CaffeLayer):
+    """A Caffe layer with `set_roidb` or, given a roidb at once, the TensorFlow ports' class."""
+
+    _random = False
+    _perm, _cur = np.empty(0, int), 0
+    _prefetched: Iterator[Blobs] | None = None
+
+    def __init__(
+        self, roidb: Roidb | None = None, num_classes: int = 0, random: bool = False
+    ) -> None:
+        """With `random`, shuffles leave the global stream alone, as for validation."""
+        self._num_classes, self._random = num_classes, random
+        if roidb is not None:
+            self.set_roidb(roidb)
+
+    def setup(self, bottom: Ports, top: Ports) -> None:
+        self._num_classes = self._parameters()["num_classes"]
+        train = cfg.TRAIN
+        shapes: dict[str, tuple[int, ...]] = {
+            "data": (train.IMS_PER_BATCH, 3, max(train.SCALES), train.MAX_SIZE)
+        }
+        if minibatch.has_rpn():
+            shapes |= {"im_info": (1, 3), "gt_boxes": (1, 4)}
+        else:
+            shapes |= {"rois": (1, 5), "labels": (1,)}
+            if train.BBOX_REG:
+                for name in ("bbox_targets", "bbox_inside_weights", "bbox_outside_weights"):
+                    shapes[name] = (1, 4 * self._num_classes)
+        if len(top) < len(shapes):
+            raise RoikitError(f"these settings need {len(shapes)} tops: {', '.join(shapes)}")
+        self._name_to_top_map = {name: place for place, name in enumerate(shapes)}
+        shape(top, shapes.values())
+
+    def set_roidb(self, roidb: Roidb) -> None:
+        if not any(len(entry["boxes"]) for entry in roidb) and (_skips_empty() or not roidb):
+            raise RoikitError("the roidb has no entries to serve")
+        self._roidb = roidb
+        self._shuffle_roidb_inds()
+        if config.flavour == Flavour.PY and cfg.TRAIN.USE_PREFETCH:
+            self._prefetched = _Prefetcher(self).blobs()
+
+    def forward(self, bottom: Ports = (), top: Ports | None = None) -> Blobs:
+        blobs = self._get_next_minibatch()
+        if top is not None:
+            fill([top[self._name_to_top_map[name]] for name in blobs], blobs.values())
+        return blobs
+
+    def _shuffle_roidb_inds(self) -> None:
+        rng = np.random.default_rng() if self._random else draws.stream()
+        grouped = cfg.TRAIN.ASPECT_GROUPING and config.flavour != Flavour.FRTF
+        self._perm = _in_pairs(self._roidb, rng) if grouped else rng.permutation(len(self._roidb))
+        self._cur = 0
+
+    def _get_next_minibatch_inds(self) -> np.ndarray:
+        count = cfg.TRAIN.IMS_PER_BATCH
+        if _skips_empty():
+            return np.array([self._next_with_boxes() for _ in range(count)])
+        if self._cur + count >= len(self._roidb):  # so an epoch's last batch is never served
+            self._shuffle_roidb_inds()
+        self._cur += count
+        return self._perm[self._cur - count : self._cur]
+
+    def _get_next_minibatch(self) -> Blobs:
+        if self._prefetched is not None:
+            return next(self._prefetched)
+        entries = [self._roidb[i] for i in self._get_next_minibatch_inds()]
+        upcoming = self._perm[self._cur : self._cur + len(entries)]
+        lookahead.expect(entries, [self._roidb[i] for i in upcoming])
+        return minibatch.get_minibatch(entries, self._num_classes)
+
+    def _next_with_boxes(self) -> int:
+        while True:
+            index = int(self._perm[self._cur])
+            self._cur += 1
+            if self._cur >= len(self._roidb):
+                self._shuffle_roidb_inds()
+            if len(self._roidb[index]["boxes"]):
+                return index
+
+
+class _Prefetcher(RoIDataLayer):
+    """py-faster-rcnn's worker process, as a thread: it never groups, and has its own stream."""
+
+    def __init__(self, layer: RoIDataLayer) -> None:
+        self._roidb, self._num_classes = layer._roidb, layer._num_classes
+        self._shuffle_roidb_inds()
+        np.random.seed(cfg.RNG_SEED)  # the original reseeds before it forks, so both sides do
+        self._stream = np.random.RandomState(cfg.RNG_SEED)
+
+    def blobs(self) -> Iterator[Blobs]:
+        return prefetch(self._make, itertools.count(), workers=1)
+
+    def _make(self, _step: int) -> Blobs:
+        draws.use_in_this_thread(self._stream)
+        return self._get_next_minibatch()
+
+    def _shuffle_roidb_inds(self) -> None:
+        self._perm, self._cur = draws.stream().permutation(len(self._roidb)), 0
+
+
+def _skips_empty() -> bool:
+    return config.flavour == Flavour.FRTF and not cfg.TRAIN.HAS_RPN
+
+
+def _in_pairs(roidb: Roidb, rng: Any) -> np.ndarray:
+    """Shuffled pairs of wide or of tall entries. An odd one out comes last."""
+    wide = np.array([entry["width"] >= entry["height"] for entry in roidb])
+    order = np.concatenate([rng.permutation(np.flatnonzero(own)) for own in (wide, ~wide)])
+    pairs = order[: len(order) // 2 * 2].reshape(-1, 2)
+    return np.concatenate([pairs[rng.permutation(len(pairs))].ravel(), order[pairs.size :]])

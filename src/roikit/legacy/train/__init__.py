@@ -1,0 +1,1 @@
+"""The originals' training entry points, run by our loop."""

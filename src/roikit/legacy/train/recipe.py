@@ -1,0 +1,163 @@
+"""`cfg` as the settings of our training loop, and a roidb as its table."""
+
+from typing import Any
+
+import numpy as np
+
+from roikit import boxes
+from roikit.datasets.classic import PASCAL_CLASSES
+from roikit.errors import RoikitError
+from roikit.legacy import config
+from roikit.legacy.datasets.imdb import Entry, Roidb, dense
+from roikit.legacy.defaults import Flavour, defaults
+from roikit.legacy.geometry import edges
+from roikit.legacy.roidb import classes_of_image
+from roikit.roidb import Objects, RoiDB
+
+_SAME_MEANING = {
+    "RNG_SEED": "seed",
+    "TRAIN.SCALES": "scales",
+    "TRAIN.MAX_SIZE": "max_size",
+    "TRAIN.ASPECT_GROUPING": "group_by_aspect",
+    "TRAIN.FG_FRACTION": "foreground_share",
+    "TRAIN.FG_THRESH": "foreground_iou",
+    "TRAIN.RPN_POSITIVE_OVERLAP": "anchor_foreground_iou",
+    "TRAIN.RPN_NEGATIVE_OVERLAP": "anchor_background_iou",
+    "TRAIN.RPN_FG_FRACTION": "anchor_foreground_share",
+    "TRAIN.RPN_BATCHSIZE": "anchors_per_image",
+    "TRAIN.RPN_NMS_THRESH": "rpn_nms_iou",
+    "TRAIN.RPN_MIN_SIZE": "min_proposal_size",
+    "TRAIN.SNAPSHOT_ITERS": "snapshot_every",
+    "TRAIN.SNAPSHOT_KEPT": "snapshots_kept",
+    "TRAIN.LEARNING_RATE": "learning_rate",
+    "TRAIN.MOMENTUM": "momentum",
+    "TRAIN.DISPLAY": "print_every",
+    "TRAIN.WEIGHT_DECAY": "weight_decay",
+    "TRAIN.BIAS_DECAY": "bias_decay",
+    "TRAIN.SUMMARY_INTERVAL": "val_loss_seconds",
+    "TEST.NMS": "nms_iou",
+    "POOLING_SIZE": "pool_size",
+    "RPN_CHANNELS": "rpn_channels",
+    "ANCHOR_RATIOS": "anchor_ratios",
+}
+_LIMITS = {
+    "TRAIN.RPN_PRE_NMS_TOP_N": "train_candidates",
+    "TRAIN.RPN_POST_NMS_TOP_N": "train_proposals",
+    "TEST.RPN_PRE_NMS_TOP_N": "test_candidates",
+    "TEST.RPN_POST_NMS_TOP_N": "test_proposals",
+}
+# Keys that do their work before or after training.
+_USED_ELSEWHERE = (
+    *("TEST.", "EXP_DIR", "ROOT_DIR", "DATA_DIR", "MODELS_DIR", "GPU_ID", "DEDUP_BOXES"),
+    *("TRAIN.HAS_RPN", "TRAIN.PROPOSAL_METHOD", "TRAIN.USE_FLIPPED", "TRAIN.SNAPSHOT_"),
+)
+
+
+def limit(count: int) -> int:
+    """To the originals, 0 or less means no limit."""
+    return count if count > 0 else 2**31
+
+
+class Recipe:
+    """It notes each key that it reads, so as to tell which had no effect."""
+
+    def __init__(self) -> None:
+        self._values, self._read = config.flattened(), set[str]()
+
+    def __getitem__(self, key: str) -> Any:
+        self._read.add(key)
+        return self._values[key]
+
+    def ignored(self) -> list[str]:
+        """The keys that were changed from their defaults to no effect."""
+        usual = defaults(config.flavour)
+        unread = [key for key in self._values if key not in self._read]
+        return [
+            key
+            for key in unread
+            if not key.startswith(_USED_ELSEWHERE)
+            and not np.array_equal(self._values[key], usual.get(key, ()))
+        ]
+
+    def settings(self, solver: dict[str, Any], stored_rois: bool, weights: str) -> dict[str, Any]:
+        """`solver` names the preset and, in py-faster-rcnn, sets the optimiser."""
+        images = self["TRAIN.IMS_PER_BATCH"]
+        settings = {
+            **{ours: self[key] for key, ours in _SAME_MEANING.items() if key in self._values},
+            **{ours: limit(self[key]) for key, ours in _LIMITS.items()},
+            **self._normalisation(stored_rois),
+            "weights": weights,
+            "image_size": self["TEST.SCALES"][0],
+            "batch_size": images * solver.get("accumulate", 1),
+            "rois_per_image": self["TRAIN.BATCH_SIZE"] // max(images, 1),
+            "background_iou": (self["TRAIN.BG_THRESH_LO"], self["TRAIN.BG_THRESH_HI"]),
+            "validations": 0,
+        }
+        if weights.endswith(".caffemodel"):
+            settings["pixel_mean"] = np.ravel(self["PIXEL_MEANS"])[::-1].tolist()
+        if config.flavour == Flavour.TF:
+            settings |= self._tf_faster_rcnn(solver["preset"], pretrained=weights != "none")
+        elif config.flavour == Flavour.FRTF:
+            settings |= {"optimiser": "sgd", "weight_decay": 0, "bias_rate": 1}
+            settings |= {"drop_steps": (), "drop_every": self["TRAIN.STEPSIZE"]}
+        return settings | solver
+
+    def _normalisation(self, stored_rois: bool) -> dict[str, Any]:
+        if not self["TRAIN.BBOX_NORMALIZE_TARGETS"]:
+            return {"target_means": (0,) * 4, "target_stds": (1,) * 4}
+        empirical = not self["TRAIN.BBOX_NORMALIZE_TARGETS_PRECOMPUTED"] and stored_rois
+        return {
+            "normalise_targets": "empirical" if empirical else "fixed",
+            "target_means": self["TRAIN.BBOX_NORMALIZE_MEANS"],
+            "target_stds": self["TRAIN.BBOX_NORMALIZE_STDS"],
+        }
+
+    def _tf_faster_rcnn(self, preset: str, pretrained: bool) -> dict[str, Any]:
+        settings = {
+            "optimiser": "sgd",
+            "gamma": self["TRAIN.GAMMA"],
+            "drop_steps": self["TRAIN.STEPSIZE"],
+            "bias_rate": 2 if self["TRAIN.DOUBLE_BIAS"] else 1,
+            "anchor_sizes": [16 * scale for scale in self["ANCHOR_SCALES"]],
+            "min_proposal_size": 1e-3,
+            "pooling": self["POOLING_MODE"],
+        }
+        frozen = {}
+        if preset.startswith("res"):
+            settings["pool_samples"] = 2 if self["RESNET.MAX_POOL"] else 1
+            frozen["frozen_stride"] = 2 * 2 ** self["RESNET.FIXED_BLOCKS"]
+        elif preset == "mobile":
+            settings["trunk_decay"] = self["MOBILENET.WEIGHT_DECAY"]
+            settings["depthwise_decay"] = self["MOBILENET.REGU_DEPTH"]
+            frozen["frozen_convs"] = max(2 * self["MOBILENET.FIXED_LAYERS"] - 1, 0)
+        return settings | frozen if pretrained else settings
+
+
+def table_of(roidb: Roidb, with_proposals: bool) -> RoiDB:
+    """Flipped twins are left out, since the loop flips by itself."""
+    if not roidb or any("image" not in entry for entry in roidb):
+        raise RoikitError("the roidb is empty, or prepare_roidb has not been called on it")
+    upright = {entry["image"] for entry in roidb if not entry["flipped"]}
+    entries = [own for own in roidb if not (own["flipped"] and own["image"] in upright)]
+    objects, proposals = zip(*map(_rows, entries), strict=True)
+    paths = [str(entry["image"]) for entry in entries]
+    sizes = [(entry["width"], entry["height"]) for entry in entries]
+    db = RoiDB.of(_classes(entries[0]), paths, sizes, objects)
+    return db.with_proposals(proposals) if with_proposals else db
+
+
+def _rows(entry: Entry) -> tuple[Objects, np.ndarray]:
+    corners = edges(entry["boxes"])
+    corners = boxes.mirror(corners, entry["width"]) if entry["flipped"] else corners
+    is_object = entry["gt_classes"] > 0
+    crowd = dense(entry["gt_overlaps"])[is_object].max(axis=1, initial=-1) < 0
+    objects = Objects.of(corners[is_object], entry["gt_classes"][is_object] - 1, crowd=crowd)
+    return objects, corners[~is_object]
+
+
+def _classes(entry: Entry) -> tuple[str, ...]:
+    count = entry["gt_overlaps"].shape[1] - 1
+    for known in (tuple(classes_of_image.get(entry["image"], ()))[1:], PASCAL_CLASSES):
+        if len(known) == count:
+            return known
+    return tuple(f"class {number}" for number in range(1, count + 1))

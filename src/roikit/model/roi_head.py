@@ -1,0 +1,127 @@
+"""The second stage: it classifies each RoI and refines its box."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import batched_nms
+
+from roikit import boxes
+from roikit.model.box_heads import BoxHead
+from roikit.model.features import Features, image_indices
+from roikit.model.pooling import pool_rois
+from roikit.model.structures import Detections, GroundTruth, Proposals, RoiTargets
+from roikit.settings.model import HeadSettings, RoiSettings
+from roikit.targets.match import match
+from roikit.targets.sample import sample_rois
+
+MIN_DETECTION_SIZE = 0.01
+
+
+class RoiHead(nn.Module):
+    """Scores K classes and the background, which comes first."""
+
+    means: Tensor
+    stds: Tensor
+
+    def __init__(
+        self, box_head: BoxHead, num_classes: int, settings: HeadSettings, sampling: RoiSettings
+    ) -> None:
+        super().__init__()
+        self.settings, self.sampling = settings, sampling
+        self.tail = box_head  # tf-faster-rcnn's word for it, and its key in model files
+        num_regressors = num_classes if settings.class_specific_boxes else 1
+        self.scores = nn.Linear(box_head.width, 1 + num_classes)
+        self.deltas = nn.Linear(box_head.width, 4 * num_regressors)
+        self.reset_outputs()
+        # Deltas are learnt in units of these, which a model file keeps beside the weights.
+        self.register_buffer("means", torch.tensor(sampling.target_means).repeat(num_classes, 1))
+        self.register_buffer("stds", torch.tensor(sampling.target_stds).repeat(num_classes, 1))
+
+    def reset_outputs(self) -> None:
+        """Give the two output layers new random weights."""
+        for layer, std in ((self.scores, 0.01), (self.deltas, 0.001)):
+            nn.init.normal_(layer.weight, std=std)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, features: Features, rois: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each image's (r, 4) RoIs -> (R, 1 + K) logits and (R, K, 4) deltas, all images joined."""
+        pooled = pool_rois(features, torch.cat(rois), image_indices(rois), self.settings)
+        return self.forward_pooled(pooled)
+
+    def forward_pooled(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """(R, P, P, C) pooled features -> (R, 1 + K) logits and (R, K, 4) deltas."""
+        hidden = self.tail(pooled)
+        normalised = self.deltas(hidden).float().unflatten(1, (self.deltas.out_features // 4, 4))
+        return self.scores(hidden).float(), normalised * self.stds + self.means
+
+    def sample(
+        self, proposals: Sequence[Proposals], ground_truth: Sequence[GroundTruth]
+    ) -> list[RoiTargets]:
+        """Each image's sampled RoIs, with their labels and regression targets."""
+        targets = []
+        for image_proposals, truth in zip(proposals, ground_truth, strict=True):
+            # The objects are RoIs too. They carry training until the RPN has learnt.
+            candidates = torch.cat([image_proposals.boxes, truth.boxes])
+            matches = match(boxes.iou(truth.boxes, candidates))
+            sample = sample_rois(candidates, matches, truth.ignored, self.sampling, truth.rng)
+            labels = truth.labels[sample.objects]
+            deltas = boxes.encode(candidates[sample.foreground], truth.boxes[sample.objects])
+            rois = candidates[sample.indices]
+            targets.append(RoiTargets(rois, labels, self._normalise(deltas, labels)))
+        return targets
+
+    def losses(self, features: Features, targets: Sequence[RoiTargets]) -> dict[str, Tensor]:
+        """The class and box losses: normalised within each image, then averaged."""
+        outputs = self._forward_by_image(features, [target.rois for target in targets])
+        class_losses, box_losses = [], []
+        for target, (logits, deltas) in zip(targets, outputs, strict=True):
+            num_background = len(target.rois) - len(target.labels)
+            labels = F.pad(target.labels + 1, (0, num_background))
+            class_loss = F.cross_entropy(logits, labels, reduction="sum")
+            class_losses.append(class_loss / max(len(labels), 1))
+            box_losses.append(self._box_loss(deltas, target))
+        return {"class": torch.stack(class_losses).mean(), "box": torch.stack(box_losses).mean()}
+
+    def detect(self, features: Features, rois: list[Tensor]) -> list[Detections]:
+        """Each image's detections from its (r, 4) RoIs."""
+        outputs = self._forward_by_image(features, rois)
+        per_image = zip(rois, outputs, features.image_sizes, strict=True)
+        return [self._postprocess(rois, *output, size) for rois, output, size in per_image]
+
+    def _forward_by_image(
+        self, features: Features, rois: list[Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each image's logits and deltas."""
+        logits, deltas = self(features, rois)
+        counts = [len(image_rois) for image_rois in rois]
+        return list(zip(logits.split(counts), deltas.split(counts), strict=True))
+
+    def _normalise(self, deltas: Tensor, labels: Tensor) -> Tensor:
+        return (deltas - self.means[labels]) / self.stds[labels]
+
+    def _box_loss(self, deltas: Tensor, target: RoiTargets) -> Tensor:
+        num_foreground = len(target.labels)
+        foreground = torch.arange(num_foreground, device=deltas.device)
+        error = self._normalise(deltas[foreground, target.labels], target.labels) - target.deltas
+        if self.settings.box_loss == "l1":
+            return error.abs().sum() / max(4 * num_foreground, 1)
+        loss = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
+        return loss / max(len(target.rois), 1)
+
+    def _postprocess(
+        self, rois: Tensor, logits: Tensor, deltas: Tensor, image_size: Sequence[int]
+    ) -> Detections:
+        """One image's detections: thresholded, decoded, clipped and suppressed by class."""
+        settings, (height, width) = self.settings, image_size
+        class_scores = logits.softmax(dim=1)[:, 1:]
+        roi_index, labels = torch.where(class_scores > settings.score_floor)
+        scores = class_scores[roi_index, labels]
+        decoded = boxes.decode(rois[roi_index], deltas[roi_index, labels])
+        clipped = boxes.clip(boxes.extend(decoded, settings.decode_offset), width, height)
+
+        is_large = (boxes.sides(clipped) >= MIN_DETECTION_SIZE).all(dim=1)
+        clipped, scores, labels = clipped[is_large], scores[is_large], labels[is_large]
+        keep = batched_nms(clipped, scores, labels, settings.nms_iou)[: settings.max_detections]
+        return Detections(clipped[keep], scores[keep], labels[keep])

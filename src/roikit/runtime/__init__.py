@@ -1,0 +1,1 @@
+"""Where a network runs: its device, its precision and its process group."""

@@ -1,0 +1,1 @@
+"""What a run reports: progress, metrics, curves and TensorBoard."""

@@ -1,0 +1,24 @@
+"""YAML files, loaded without building any object but plain data."""
+
+from typing import Any
+
+import yaml
+
+from roikit.errors import DataError
+from roikit.utils.files import StrPath, read_text
+
+_MOST_BYTES = 4 * 2**20
+
+
+def read_yaml(path: StrPath, loader: type[yaml.BaseLoader | yaml.SafeLoader]) -> dict[Any, Any]:
+    """The mapping that the file holds. With `yaml.BaseLoader`, every value stays text."""
+    try:
+        document = yaml.load(read_text(path, _MOST_BYTES), loader)
+    except RecursionError:
+        raise DataError.of("too-large", path, "the YAML is nested too deeply") from None
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise DataError.of("bad-yaml", path, f"cannot parse the YAML: {cause}") from None
+    if not isinstance(document, dict | None):
+        raise DataError.of("bad-yaml", path, "expected lines of the form `key: value`")
+    return document or {}
