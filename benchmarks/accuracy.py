@@ -44,7 +44,7 @@ def tutorial_ap50s(bccd: Path) -> list[float]:
             optimiser.step()
             optimiser.zero_grad()
             warm_up.step()
-        results.append(score(test, [_detected(model.eval(), own) for own in test]).ap50)
+        results.append(score(test, [_detected(model.eval(), record) for record in test]).ap50)
         print(f"  torchvision, {seconds} s: AP50 {results[-1]:.3f}", flush=True)
     return results
 
@@ -60,7 +60,12 @@ def _detected(model: torch.nn.Module, record: roikit.Record) -> roikit.Detection
 def plot(ours: dict[float, float], theirs: list[float]) -> None:
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    axes.plot([60 * own for own in ours], list(ours.values()), "o-", label="roikit (whole command)")
+    axes.plot(
+        [60 * minutes for minutes in ours],
+        list(ours.values()),
+        "o-",
+        label="roikit (whole command)",
+    )
     axes.plot(PEER_SECONDS, theirs, "s-", label="torchvision's tutorial recipe (training alone)")
     axes.set(xlabel="seconds", ylabel="AP50 on bccd's test split", xlim=(0, None), ylim=(0, 1))
     axes.spines[["top", "right"]].set_visible(False)

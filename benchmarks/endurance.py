@@ -24,7 +24,7 @@ def memory(datasets: Path, scratch: Path) -> None:
             peaks[fifth] = max(peaks[fifth], process.memory_info().rss / 2**20)
         time.sleep(0.5)
     assert process.returncode == 0
-    print("  the most in each 1,000 steps:", ", ".join(f"{own:.0f} MB" for own in peaks))
+    print("  the most in each 1,000 steps:", ", ".join(f"{peak:.0f} MB" for peak in peaks))
     print(f"  the last over the second: {peaks[-1] / peaks[1]:.2f}")
 
 

@@ -29,14 +29,14 @@ def learning(data: Path, device: str, precision: Precision) -> tuple[Trainer, De
     settings = apply(
         Settings(), {"scales": [SIZE], "max_size": 1333, "batch_size": BATCH, "workers": 4}
     )
-    learner = Trainer(
+    trainer = Trainer(
         detector.predictor.network,
         ("backbone", "rpn", "head"),
         settings,
         detector.predictor.compute,
         ProcessGroup(),
     )
-    return learner, DeviceLoader(db, settings, range(BATCH), detector.predictor.compute.device)
+    return trainer, DeviceLoader(db, settings, detector.predictor.compute.device)
 
 
 def parity(_: Path, scratch: Path) -> None:
@@ -45,8 +45,8 @@ def parity(_: Path, scratch: Path) -> None:
     torch.backends.cudnn.allow_tf32 = False
     losses = []
     for device in ("cpu", DEVICE):
-        learner, feed = learning(scratch, device, "float32")
-        losses.append(learner.rehearse(feed[0]))
+        trainer, loader = learning(scratch, device, "float32")
+        losses.append(trainer.validation_losses(loader[0]))
         print(f"  {device}: {losses[-1]}")
     torch.backends.cudnn.allow_tf32 = True
     torch.testing.assert_close(*losses, rtol=0.02, atol=1e-3)
@@ -62,8 +62,8 @@ def short_run(_: Path, scratch: Path) -> None:
 
 def ours(data: Path) -> Work:
     """The work returns the share of its time that it waited for data."""
-    learner, feed = learning(data, DEVICE, "auto")
-    batches = feed.starting_at(0)
+    trainer, loader = learning(data, DEVICE, "auto")
+    batches = loader.iterate_from(0)
 
     def work() -> float:
         began, waited = time.perf_counter(), 0.0
@@ -71,7 +71,7 @@ def ours(data: Path) -> Work:
             asked = time.perf_counter()
             inputs = next(batches)
             waited += time.perf_counter() - asked
-            learner.learn(inputs, step, rate=1e-7)
+            trainer.train_step(inputs, step, rate=1e-7)
         return waited / (time.perf_counter() - began)
 
     return work
@@ -85,9 +85,11 @@ def theirs(data: Path) -> Work:
     def work() -> float:
         for _ in range(STEPS):
             pictures, targets = next(batches)
-            targets = [{name: own.to(DEVICE) for name, own in each.items()} for each in targets]
+            targets = [
+                {name: tensor.to(DEVICE) for name, tensor in each.items()} for each in targets
+            ]
             with torch.autocast(DEVICE, torch.bfloat16):
-                loss = sum(model([own.to(DEVICE) for own in pictures], targets).values())
+                loss = sum(model([image.to(DEVICE) for image in pictures], targets).values())
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
@@ -111,7 +113,7 @@ def _waits(data: Path) -> str:
 def speed(_: Path, scratch: Path) -> None:
     """Training ResNet-50 FPN at 800 px: times faster than torchvision with autocast"""
     write_shapes(scratch, {"train": 64})
-    seconds = race({own.__name__: partial(own, scratch) for own in (ours, theirs)})
+    seconds = race({make.__name__: partial(make, scratch) for make in (ours, theirs)})
     report(f"{STEPS * BATCH} images", seconds["ours"], seconds["theirs"])
     print(f"  {alone(_waits, scratch)}")
 

@@ -13,7 +13,7 @@ import numpy as np
 import simplejpeg
 
 import roikit
-from benchmarks.made import proposals_near
+from benchmarks.synthetic import proposals_near
 from benchmarks.timing import Work, race, report
 from roikit.legacy import combined_roidb, install
 from roikit.legacy.config import cfg
@@ -68,12 +68,13 @@ def batches(datasets: Path, _: Path) -> None:
     report("of bare decoding and resizing", seconds["ours"], seconds["bare"])
     for kind in ("float32", "uint8"):
         best = min(
-            (own for own in theirs if kind in own), key=lambda own: statistics.median(seconds[own])
+            (name for name in theirs if kind in name),
+            key=lambda name: statistics.median(seconds[name]),
         )
         report(
             f"of torchvision's DataLoader ({best})",
             seconds["ours"],
-            [own * IMAGES / PEER_IMAGES for own in seconds[best]],
+            [time * IMAGES / PEER_IMAGES for time in seconds[best]],
         )
     report("with 2,000 proposals an image, of the same without", seconds["rois"], seconds["ours"])
 
@@ -91,10 +92,10 @@ def photographs(datasets: Path, scratch: Path) -> None:
         for way in ("by area", "bilinearly")
     }
     seconds = race({"ours": partial(ours, scratch, 240), **plain})
-    megabytes = statistics.mean(own.stat().st_size for own in scratch.glob("*.jpg")) / 1e6
+    megabytes = statistics.mean(path.stat().st_size for path in scratch.glob("*.jpg")) / 1e6
     print(f"  files of {megabytes:.1f} MB")
     for name in plain:
-        report(name, [own / 10 for own in seconds["ours"]], seconds[name])
+        report(name, [time / 10 for time in seconds["ours"]], seconds[name])
 
 
 def blobs(data_dir: Path, layer: Callable[[list[Any]], Iterator[Any]]) -> Work:
@@ -128,7 +129,9 @@ def legacy_layer(datasets: Path, scratch: Path) -> None:
     """RoIDataLayer on bccd: times faster than the same blobs made plainly"""
     (scratch / "VOCdevkit2007").mkdir()
     (scratch / "VOCdevkit2007/VOC2007").symlink_to(datasets / "bccd")
-    seconds = race({own.__name__: partial(blobs, scratch, own) for own in (our_layer, plain_layer)})
+    seconds = race(
+        {layer.__name__: partial(blobs, scratch, layer) for layer in (our_layer, plain_layer)}
+    )
     report("200 blobs", seconds["our_layer"], seconds["plain_layer"])
 
 

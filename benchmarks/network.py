@@ -46,15 +46,15 @@ def our_step(bccd: Path, precision: Precision, instructions: str = "ALL") -> Wor
     db = roikit.load(bccd, "trainval")
     detector = twin(db, "resnet18", 480, "cpu", precision)
     settings = apply(Settings(), {"scales": [480], "shuffle": False})
-    inputs = DeviceLoader(db, settings, range(2), torch.device("cpu"))[0]
-    learner = Trainer(
+    inputs = DeviceLoader(db, settings, torch.device("cpu"))[0]
+    trainer = Trainer(
         detector.predictor.network,
         ("backbone", "rpn", "head"),
         settings,
         detector.predictor.compute,
         ProcessGroup(),
     )
-    return lambda: learner.learn(inputs, 0, _RATE)
+    return lambda: trainer.train_step(inputs, 0, _RATE)
 
 
 def their_step(bccd: Path) -> Work:
@@ -91,16 +91,17 @@ def _operations(make: "partial[Work]") -> int:
 def training_step(datasets: Path, _: Path) -> None:
     """Training step, ResNet-18 FPN, 480 px, 2 images: times faster than torchvision"""
     bccd, precisions = datasets / "bccd", ("auto", "float32")
-    steps = {own: partial(our_step, bccd, own) for own in precisions}
-    peaks = {f"peak {own}": partial(peak, own) for own in precisions}
+    steps = {precision: partial(our_step, bccd, precision) for precision in precisions}
+    peaks = {f"peak {precision}": partial(peak, precision) for precision in precisions}
     seconds = race({"torchvision": partial(their_step, bccd), **steps, **peaks})
-    ours, best = (alone(_operations, own) for own in (steps["float32"], peaks["peak float32"]))
-    for own in precisions:
-        report(f"precision {own}", seconds[own], seconds["torchvision"])
+    ours, best = (alone(_operations, make) for make in (steps["float32"], peaks["peak float32"]))
+    for precision in precisions:
+        report(f"precision {precision}", seconds[precision], seconds["torchvision"])
         shares = [
-            ours / a / (best / b) for a, b in zip(seconds[own], seconds[f"peak {own}"], strict=True)
+            ours / a / (best / b)
+            for a, b in zip(seconds[precision], seconds[f"peak {precision}"], strict=True)
         ]
-        rate = best / statistics.median(seconds[f"peak {own}"]) / 1e9
+        rate = best / statistics.median(seconds[f"peak {precision}"]) / 1e9
         print(
             f"    {ours / 1e9:.0f} GFLOP; share of the peak of {rate:.0f} GFLOP/s: {spread(shares)}"
         )
@@ -109,7 +110,10 @@ def training_step(datasets: Path, _: Path) -> None:
 def without_bfloat16(datasets: Path, _: Path) -> None:
     """The same step with oneDNN held to AVX2: the defaults, times faster than float32"""
     seconds = race(
-        {own: partial(our_step, datasets / "bccd", own, "AVX2") for own in ("auto", "float32")}
+        {
+            precision: partial(our_step, datasets / "bccd", precision, "AVX2")
+            for precision in ("auto", "float32")
+        }
     )
     report("precision auto", seconds["auto"], seconds["float32"])
 
@@ -128,9 +132,15 @@ def inference(datasets: Path, _: Path) -> None:
     """Detection in one image: times faster than torchvision"""
     for trunk, size in (("resnet18", 480), ("resnet50", 800)):
         make = partial(detection, datasets / "bccd", trunk, size)
-        seconds = race({str(own): partial(make, own) for own in (None, "auto", "float32")})
-        for own in ("auto", "float32"):
-            report(f"{trunk} FPN at {size} px, precision {own}", seconds[own], seconds["None"])
+        seconds = race(
+            {str(precision): partial(make, precision) for precision in (None, "auto", "float32")}
+        )
+        for precision in ("auto", "float32"):
+            report(
+                f"{trunk} FPN at {size} px, precision {precision}",
+                seconds[precision],
+                seconds["None"],
+            )
 
 
 PARTS = (training_step, without_bfloat16, inference)

@@ -25,7 +25,7 @@ def faster_rcnn(trunk: str, classes: int, **sizes: int) -> FasterRCNN:
 
 
 def sgd(model: FasterRCNN, rate: float = 0.005) -> torch.optim.SGD:
-    training = [own for own in model.parameters() if own.requires_grad]
+    training = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return torch.optim.SGD(training, rate, momentum=0.9, weight_decay=5e-4)
 
 

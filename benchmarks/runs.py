@@ -31,5 +31,5 @@ def tested(run: Path, data: Path, *flags: object) -> dict[str, Any]:
 
 
 def summary(scores: dict[str, Any]) -> str:
-    by_class = ", ".join(f"{name} {own['ap50']:.3f}" for name, own in scores["classes"].items())
+    by_class = ", ".join(f"{name} {score['ap50']:.3f}" for name, score in scores["classes"].items())
     return f"AP50 {scores['ap50']:.3f}, COCO AP {scores['coco']['ap']:.3f} ({by_class})"

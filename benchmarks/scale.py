@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import roikit
-from benchmarks.made import proposals_near, write_coco
+from benchmarks.synthetic import proposals_near, write_coco
 from benchmarks.timing import alone, peak_mb, private_mb
 from roikit.checks.inspection import inspect
 from roikit.datasets import open_dataset

@@ -36,11 +36,11 @@ def detections(bccd: Path, run: Path, runtime: str) -> Work:
     if runtime != "onnxruntime":
         keep_freed_memory()
         detector = roikit.Detector.load(run, "cpu", runtime)
-        return lambda: [detector.predict(own, min_score=0) for own in pictures]
+        return lambda: [detector.predict(image, min_score=0) for image in pictures]
     import onnxruntime
 
     session = onnxruntime.InferenceSession(run / "model.onnx")
-    return lambda: [roikit.Detections(*session.run(None, {"image": own})) for own in pictures]
+    return lambda: [roikit.Detections(*session.run(None, {"image": image})) for image in pictures]
 
 
 def onnx(datasets: Path, scratch: Path) -> None:
@@ -48,12 +48,12 @@ def onnx(datasets: Path, scratch: Path) -> None:
     bccd, runtimes = datasets / "bccd", ("onnxruntime", "auto", "float32")
     runs.train(bccd, scratch, 0.75)
     runs.command("export", scratch, "--out", scratch / "model.onnx")
-    for own in runtimes:
-        found = detections(bccd, scratch, own)()
-        print(f"  {own}: AP50 {score(roikit.load(bccd, 'test'), found).ap50:.4f}")
-    seconds = race({own: partial(detections, bccd, scratch, own) for own in runtimes})
-    for own in runtimes[1:]:
-        report(f"precision {own}", seconds["onnxruntime"], seconds[own])
+    for runtime in runtimes:
+        found = detections(bccd, scratch, runtime)()
+        print(f"  {runtime}: AP50 {score(roikit.load(bccd, 'test'), found).ap50:.4f}")
+    seconds = race({runtime: partial(detections, bccd, scratch, runtime) for runtime in runtimes})
+    for runtime in runtimes[1:]:
+        report(f"precision {runtime}", seconds["onnxruntime"], seconds[runtime])
 
 
 PARTS = (alternating, stored_proposals, onnx)

@@ -15,11 +15,11 @@ import roikit
 def as_torchvision(batch: roikit.Batch) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     """Unpadded (3, h, w) floats, and targets whose labels count from 1."""
     images, targets = [], []
-    for place, (height, width) in enumerate(batch.sizes):
-        pixels = torch.from_numpy(batch.images[place, :height, :width])
+    for index, (height, width) in enumerate(batch.sizes):
+        pixels = torch.from_numpy(batch.images[index, :height, :width])
         images.append(pixels.permute(2, 0, 1) / 255)
-        wanted = ~batch.ignored[place]  # torchvision has no way to ignore an object
-        boxes, labels = batch.boxes[place][wanted], batch.labels[place][wanted]
+        kept = ~batch.ignored[index]  # torchvision has no way to ignore an object
+        boxes, labels = batch.boxes[index][kept], batch.labels[index][kept]
         targets.append({"boxes": torch.from_numpy(boxes), "labels": torch.from_numpy(labels + 1)})
     return images, targets
 

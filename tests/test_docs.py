@@ -16,7 +16,7 @@ from roikit.legacy.defaults import Flavour
 from roikit.settings.flat import flatten, overlay
 from roikit.settings.presets import PRESETS
 from roikit.settings.training import Settings
-from roikit.training import run
+from roikit.training import launch
 
 from support import TINY, write_text
 
@@ -45,20 +45,22 @@ def reader(shapes, tmp_path, monkeypatch, cli):
     shutil.copytree(shapes / "test", "new-photos", ignore=shutil.ignore_patterns("*.xml"))
     shutil.copy(shapes / "test/test-000.jpg", "photo.jpg")
     cli("convert", shapes, "data/VOCdevkit2007/VOC2007", "--to", "voc")
-    carry_out = run.run_training
+    run_training = launch.run_training
 
-    def briefly(request, started):
+    def briefly(request, start_time):
         given = overlay(request.given, TINY | {"preset": "fast", "steps": 2})
-        return carry_out(replace(request, given=given), started)
+        return run_training(replace(request, given=given), start_time)
 
-    monkeypatch.setattr(run, "carry_out", briefly)
+    monkeypatch.setattr(launch, "run_training", briefly)
     yield
     aliases.uninstall()
     config.reset(Flavour.PY)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [own for own in PAGES if any(examples(own))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(examples(page))], ids=lambda p: p.name
+)
 def test_the_examples_run(page, reader, cli):
     names = {}
     for language, code in examples(page):
@@ -76,7 +78,7 @@ def test_torchvision_learns_from_our_batches(reader, monkeypatch, capsys):
     torch.manual_seed(0)
     monkeypatch.setattr(sys, "argv", ["example", "my-data", "--steps", "6", "--random-weights"])
     runpy.run_path(str(ROOT / "examples/train_torchvision.py"), run_name="__main__")
-    losses = [float(own) for own in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
     assert len(losses) == 6
     assert np.mean(losses[-2:]) < 0.8 * np.mean(losses[:2])
 

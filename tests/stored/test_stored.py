@@ -46,7 +46,7 @@ def test_a_checkpoint_resumes_to_the_same_model(stored, tmp_path, capsys):
     roikit.train(roikit.load(stored / "data"), out=tmp_path, resume=True)
     assert "resumes after step 4" in capsys.readouterr().err
     (file,) = (stored / "checkpoints").iterdir()
-    before, after, now = (tensors(own) for own in (file, stored, tmp_path))
+    before, after, now = (tensors(path) for path in (file, stored, tmp_path))
     # Other processors round differently, but without its momentum the run would end far away.
     for name in ("rpn.conv.weight", "backbone.neck.output.0.weight", "head.tail.fc7.weight"):
         moved = torch.dist(after[name], before[f"network/{name}"])

@@ -8,21 +8,21 @@ from pathlib import Path
 from roikit.cli import main
 from roikit.training.trainer import Trainer
 
-learn = Trainer.learn
+train_step = Trainer.train_step
 
 
-def noted(self, share, step, rate):
+def noted(self, shard, step, rate):
     cue = os.environ["RANK"], os.environ.get("TORCHELASTIC_RESTART_COUNT"), str(step)
     if cue == ("1", "0", os.environ.get("DIE_AT")):
         os._exit(9)
     with Path(f"seen-{os.environ['RANK']}.txt").open("a") as file:
-        for pixels, truth in zip(share.images, share.truths, strict=True):
+        for pixels, truth in zip(shard.images, shard.ground_truth, strict=True):
             sample = pixels.numpy().tobytes() + truth.boxes.numpy().tobytes()
             print(step, len(truth.boxes), hashlib.sha256(sample).hexdigest(), file=file)
-    return learn(self, share, step, rate)
+    return train_step(self, shard, step, rate)
 
 
 if __name__ == "__main__":
     os.environ.setdefault("RANK", "0")
-    Trainer.learn = noted
+    Trainer.train_step = noted
     sys.exit(main())

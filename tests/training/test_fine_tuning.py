@@ -6,7 +6,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import roikit
 from roikit.training import loop
-from roikit.training.validation import Validation
+from roikit.training.validation import ValidationResult
 
 from support import CAT, TINY, records, tensors, write_voc
 
@@ -59,7 +59,7 @@ def test_from_torchvision_s_weights(stars_and_cats, tmp_path, outputs, names, ca
 
 
 def test_early_stopping_keeps_the_best_threshold(shapes, tmp_path, monkeypatch):
-    results = (Validation({"ap": own}, min_score=own) for own in [0.2, 0.1, 0.7, 0.6, 0.5, 0.9])
+    results = (ValidationResult({"ap": ap}, min_score=ap) for ap in [0.2, 0.1, 0.7, 0.6, 0.5, 0.9])
     monkeypatch.setattr(loop, "validate", lambda *_: next(results))
     settings = TINY | {"steps": 10, "validations": 10, "patience": 2, "resume": True}
     for _ in range(2):

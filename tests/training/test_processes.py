@@ -68,7 +68,7 @@ def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser):
     assert len(seen(one)) == 24
     assert seen(one) == seen(two)
     assert " 0 " in (two / "seen-0.txt").read_text()  # a process had only background
-    first_steps = (tensors(own / "step_iter_1.safetensors") for own in (one, two))
+    first_steps = (tensors(folder / "step_iter_1.safetensors") for folder in (one, two))
     torch.testing.assert_close(*first_steps, atol=1e-5, rtol=0)
 
 

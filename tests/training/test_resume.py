@@ -30,7 +30,9 @@ def db(shapes):
 
 def outcome(run):
     """The model's bytes and the log, less its times."""
-    return (run / "model.safetensors").read_bytes(), [own | {"seconds": 0} for own in records(run)]
+    return (run / "model.safetensors").read_bytes(), [
+        record | {"seconds": 0} for record in records(run)
+    ]
 
 
 def checkpoints(run):
@@ -40,16 +42,16 @@ def checkpoints(run):
 @pytest.fixture
 def before_step(monkeypatch):
     """Have something happen once, just before a step that is counted from 0."""
-    learn = Trainer.learn
+    train_step = Trainer.train_step
 
     def arrange(wanted, event):
-        def watched(self, share, step, rate):
+        def watched(self, shard, step, rate):
             if step == wanted:
-                monkeypatch.setattr(Trainer, "learn", learn)
+                monkeypatch.setattr(Trainer, "train_step", train_step)
                 event()
-            return learn(self, share, step, rate)
+            return train_step(self, shard, step, rate)
 
-        monkeypatch.setattr(Trainer, "learn", watched)
+        monkeypatch.setattr(Trainer, "train_step", watched)
 
     return arrange
 
@@ -158,7 +160,7 @@ def test_a_full_disk_costs_no_checkpoint(db, finished, tmp_path, before_step, mo
     before_step(5, lambda: monkeypatch.setattr(os, "fsync", full))
     with pytest.raises(OSError, match="No space"):
         roikit.train(db, out=tmp_path, **RUN)
-    assert [own.stem[-1] for own in checkpoints(tmp_path)] == ["2", "4"]
+    assert [path.stem[-1] for path in checkpoints(tmp_path)] == ["2", "4"]
     monkeypatch.setattr(os, "fsync", sync)
     roikit.train(db, out=tmp_path, resume=True)
     assert outcome(tmp_path) == outcome(finished)
@@ -178,7 +180,7 @@ def test_minutes_resume_with_the_time_left(db, tmp_path, before_step, monkeypatc
         roikit.train(db, out=tmp_path, **timed)
     stopped = records(tmp_path)[-1]["seconds"]
     roikit.train(db, out=tmp_path, resume=True, **timed)
-    seconds = [own["seconds"] for own in records(tmp_path)]
+    seconds = [record["seconds"] for record in records(tmp_path)]
     assert seconds == sorted(seconds)
     assert 20 < stopped < 90 < seconds[-1] <= 120
 
@@ -186,11 +188,13 @@ def test_minutes_resume_with_the_time_left(db, tmp_path, before_step, monkeypatc
 def test_a_loss_that_is_not_finite_names_the_step_and_images(
     db, tmp_path, before_step, monkeypatch
 ):
-    features = FasterRCNN.features
+    features = FasterRCNN.extract_features
 
     def poison():
         monkeypatch.setattr(
-            FasterRCNN, "features", lambda self, x, sizes: features(self, x * torch.nan, sizes)
+            FasterRCNN,
+            "extract_features",
+            lambda self, x, sizes: features(self, x * torch.nan, sizes),
         )
 
     before_step(5, poison)
@@ -200,7 +204,7 @@ def test_a_loss_that_is_not_finite_names_the_step_and_images(
         roikit.train(db, out=tmp_path, **RUN | {"checkpoint_every": 1})
     last = checkpoints(tmp_path)[-1]
     assert last.stem.endswith("5")
-    assert all(own.isfinite().all() for own in safetensors.torch.load_file(last).values())
+    assert all(tensor.isfinite().all() for tensor in safetensors.torch.load_file(last).values())
 
 
 def test_an_image_that_goes_missing_is_named(tmp_path, before_step):

@@ -5,7 +5,6 @@ import torch
 
 import roikit
 from roikit.datasets.synthetic import write_shapes
-from roikit.training.optim.caffe_sgd import CaffeSgd
 
 from support import TINY, TINY_FLAGS, records, tensors
 
@@ -45,7 +44,7 @@ def test_from_an_rpn_through_stored_proposals_to_a_detector(shapes, tmp_path, cl
     status, out, _ = cli("propose", rpn, shapes, "--out", file, "--count", 300, "--json")
     stored = roikit.load(shapes).with_proposals(file)
     assert 0 < json.loads(out)["all"]["0.5"] == roikit.proposal_recall(stored)["all"][0.5]
-    assert max(len(own.proposals) for own in stored) <= 300
+    assert max(len(record.proposals) for record in stored) <= 300
     assert cli("propose", rpn, shapes, "--out", rpn / "model.safetensors")[0] == 1
 
     empirical = ("--proposals", file, "--normalise-targets", "empirical")
@@ -55,9 +54,10 @@ def test_from_an_rpn_through_stored_proposals_to_a_detector(shapes, tmp_path, cl
     )
     assert tensors(tmp_path / "fast")["head.stds"].numpy() == pytest.approx(batches.target_stds)
     results = [
-        cli("evaluate", tmp_path / "fast", shapes, "--json", *own) for own in ([], empirical[:2])
+        cli("evaluate", tmp_path / "fast", shapes, "--json", *extra)
+        for extra in ([], empirical[:2])
     ]
-    assert [own[0] for own in results] == [0, 0]
+    assert [result[0] for result in results] == [0, 0]
     assert results[0][1] != results[1][1]
 
 
@@ -92,44 +92,3 @@ def test_every_scheme_learns(tmp_path):
         stored, test, tmp_path / "fast", steps=150, normalise_targets="empirical", **usual
     )
     assert roikit.evaluate(fast, test).ap50 > 0.8
-
-
-def test_caffe_s_momentum_remembers_the_rate_before_a_drop():
-    weight = torch.nn.Parameter(torch.ones(1))
-    optimiser = CaffeSgd([weight], {"momentum": 0.9, "weight_decay": 0.5})
-    for rate in (0.1, 0.01):
-        weight.grad, optimiser.param_groups[0]["lr"] = torch.tensor([2.0]), rate
-        optimiser.step()
-    assert weight.item() == pytest.approx(0.75 - (0.9 * 0.25 + 0.01 * (2 + 0.5 * 0.75)))
-
-
-def test_the_head_rate_leaves_the_trunk_alone(shapes, tmp_path):
-    db, settings = roikit.load(shapes, "train"), TINY | {"steps": 1, "validations": 0}
-    for rate in (1, 3):
-        roikit.train(db, out=tmp_path / str(rate), head_rate=rate, **settings)
-    plain, tripled = tensors(tmp_path / "1"), tensors(tmp_path / "3")
-    assert plain["head.scores.bias"].any()
-    torch.testing.assert_close(3 * plain["head.scores.bias"], tripled["head.scores.bias"])
-    trunk = [name for name in plain if name.startswith("backbone.trunk.")]
-    assert {torch.equal(plain[name], tripled[name]) for name in trunk} == {True}
-
-
-def test_step_schedules_and_the_doubled_bias_rate(shapes, tmp_path):
-    sgd = TINY | {
-        "optimiser": "caffe-sgd",
-        "schedule": "steps",
-        "warmup_steps": 0,
-        "validations": 0,
-    }
-    db, biases = roikit.load(shapes, "train"), []
-    for rate in (1, 2):
-        roikit.train(db, out=tmp_path / str(rate), steps=1, bias_rate=rate, **sgd)
-        biases.append(tensors(tmp_path / str(rate))["head.scores.bias"])
-    assert biases[0].any()
-    torch.testing.assert_close(2 * biases[0], biases[1])
-    roikit.train(
-        db, out=tmp_path / "c", steps=5, drop_every=2, learning_rate=1e-3, print_every=1, **sgd
-    )
-    assert [own["rate"] for own in records(tmp_path / "c")] == pytest.approx(
-        [1e-3, 1e-3, 1e-4, 1e-4, 1e-5]
-    )

@@ -1,3 +1,4 @@
+import re
 import shutil
 import tomllib
 
@@ -10,12 +11,13 @@ import torch
 import roikit
 from roikit.datasets.synthetic import write_shapes
 from roikit.model.backbone import pretrained
+from roikit.runtime.compute import Compute
 from roikit.settings.training import RunSettings, Settings
 from roikit.training import loop, schedule
-from roikit.training.data import prepare
-from roikit.training.validation import Validation
+from roikit.training.data import prepare_data
+from roikit.training.validation import ValidationResult
 
-from support import CAT, DOG, TINY, TINY_FLAGS, records, write_text, write_voc
+from support import CAT, DOG, TINY, TINY_FLAGS, random_detector, records, write_text, write_voc
 
 
 def test_it_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
@@ -43,40 +45,40 @@ def test_a_run_s_settings_repeat_it_exactly(tiny_run, shapes, tmp_path):
 def test_the_best_weights_are_kept_not_the_last(shapes, tmp_path, monkeypatch):
     scores, snapshots = iter([0.2, 0.7, 0.4]), []
 
-    def validate(detector, *_):
-        snapshots.append(detector.predictor.network.head.scores.bias.detach().clone())
-        return Validation({"ap": next(scores)})
+    def validate(predictor, *_):
+        snapshots.append(predictor.network.head.scores.bias.detach().clone())
+        return ValidationResult({"ap": next(scores)})
 
     monkeypatch.setattr(loop, "validate", validate)
     roikit.train(
         roikit.load(shapes, "train"), out=tmp_path, **TINY | {"epochs": 1, "validations": 3}
     )
     stored = safetensors.torch.load_file(tmp_path / "model.safetensors")["head.scores.bias"]
-    assert [torch.equal(stored, own) for own in snapshots] == [False, True, False]
+    assert [torch.equal(stored, bias) for bias in snapshots] == [False, True, False]
     assert records(tmp_path)[-1]["step"] == 5
 
 
 def test_minutes_cover_the_setup_and_the_last_validation(monkeypatch):
     now = 20.0
     monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
-    own = schedule.ClockPace(
-        schedule.Clock(started=0), deadline=60, done=0, progress=0, val_batches=5
+    timed = schedule.TimeSchedule(
+        schedule.Clock(start_time=0), deadline=60, steps_done=0, progress=0, val_batches=5
     )
-    own.validated_in(5)
+    timed.note_validation_time(5)
     steps = 0
-    while own.progress(steps) < 1:
+    while timed.progress(steps) < 1:
         steps, now = steps + 1, now + 0.5
     assert 50 < now <= 60 - 5 - schedule.CLOSING_SECONDS
 
 
-def test_copies_and_a_class_s_only_image_are_not_held_back(tmp_path):
+def test_copies_and_a_class_s_only_image_are_not_held_out(tmp_path):
     for number in range(6):
         write_voc(tmp_path / f"a/{number}.jpg", [CAT] if number else [DOG])
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     db = roikit.load(tmp_path)
     for seed in range(8):
         run = RunSettings(seed=seed, hold_back=0.5)
-        data = prepare(db, None, Settings(run=run))
+        data = prepare_data(db, None, Settings(run=run))
         assert not np.isin(data.val.digests, data.train.digests).any()
         assert 1 in data.train.db.objects.labels
 
@@ -85,8 +87,8 @@ def test_copies_and_a_class_s_only_image_are_not_held_back(tmp_path):
     ("lists", "flags", "said"),
     [
         ({"val": range(8, 11)}, [], "Validating on 3 images"),
-        ({"val": range(7, 11)}, [], "held-back"),
-        ({"test": range(8, 11)}, [], "held-back"),
+        ({"val": range(7, 11)}, [], "held-out"),
+        ({"test": range(8, 11)}, [], "held-out"),
         ({"test": range(8, 10)}, ["--val-split", "test"], "Validating on 2 images"),
     ],
 )
@@ -137,3 +139,41 @@ def test_a_trunk_starts_from_a_local_file(shapes, tmp_path):
     )
     with pytest.raises(roikit.DataError, match=r"trunk\.pth: these weights do not fit resnet18"):
         roikit.train(roikit.load(shapes), out=tmp_path / "b", **settings | {"trunk": "resnet18"})
+
+
+def test_a_local_file_gets_its_trunk_s_pixel_statistics(shapes, tmp_path):
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "trunk.pth")
+    settings = TINY | {"weights": tmp_path / "trunk.pth", "steps": 1}
+    detector = roikit.train(roikit.load(shapes), out=tmp_path / "run", **settings)
+    inputs = detector.predictor.network.settings.input
+    assert inputs.pixel_mean == inputs.pixel_std == (127.5, 127.5, 127.5)
+
+
+@pytest.mark.parametrize("folder", ["train", "train/images", "images/train2017", "JPEGImages", "."])
+def test_a_run_is_named_after_its_dataset_not_its_split(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_voc(tmp_path / "pets" / folder / "a.jpg")
+    roikit.train(roikit.load("pets"), steps=1, **TINY | {"validations": 0})
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["pets"]
+
+
+@pytest.fixture
+def pyramid_model(tmp_path):
+    random_detector("r18-fpn", trunk="test_resnet").save(tmp_path / "pyramid.safetensors")
+    return tmp_path / "pyramid.safetensors"
+
+
+@pytest.mark.parametrize("reason", ["weights", "gpu"])
+def test_check_and_preview_use_the_preset_that_train_would(
+    reason, pyramid_model, shapes, tmp_path, cli, monkeypatch
+):
+    def shown(*flags):
+        cli("preview", shapes, "--out", tmp_path / "preview.png", "--count", 1, *flags)
+        image_size = re.search(r"image size \d+", cli("check", shapes, *flags)[1])[0]
+        return image_size, (tmp_path / "preview.png").read_bytes()
+
+    fast, pyramid = shown("--preset", "fast"), shown("--preset", "r50-fpn", "--stride", 4)
+    assert fast[0] != pyramid[0]
+    if reason == "gpu":
+        monkeypatch.setattr(Compute, "choose", lambda _: Compute(torch.device("cuda"), torch.half))
+    assert shown(*(["--stride", 4] if reason == "gpu" else ["--weights", pyramid_model])) == pyramid

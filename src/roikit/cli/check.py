@@ -20,9 +20,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> int:
     from roikit.checks.inspection import inspect
     from roikit.datasets import open_dataset
+    from roikit.training.initial_weights import read_initial_weights
 
     given = flags.recipe_from(parsed)
     dataset = open_dataset(parsed.data, apply(Settings(), given).source)
+    given = read_initial_weights(given, download=False).with_given(given)
     inspection = inspect(dataset, parsed.split, given)
     if parsed.report:
         from roikit.checks.report import write_report

@@ -22,7 +22,7 @@ def run(parsed: argparse.Namespace) -> None:
     import roikit
     from roikit import images
     from roikit.datasets.synthetic import write_shapes
-    from roikit.training.validation import sample_sheet
+    from roikit.training.validation import draw_sample_detections
     from roikit.utils.console import say
 
     out = Path(parsed.out)
@@ -40,5 +40,5 @@ def run(parsed: argparse.Namespace) -> None:
     )
     print(roikit.evaluate(detector, test))
 
-    images.save(out / "detections.jpg", sample_sheet(detector, test[:6], columns=3))
+    images.save(out / "detections.jpg", draw_sample_detections(detector, test[:6], columns=3))
     say(f"Look at {out / 'detections.jpg'} and {out / 'curves.png'}")

@@ -23,18 +23,20 @@ def run(parsed: argparse.Namespace) -> None:
     from roikit.batches import Batches
     from roikit.checks.preview import preview
     from roikit.datasets import open_dataset
+    from roikit.training.initial_weights import read_initial_weights
     from roikit.utils.console import say, warn_about
 
     if not parsed.out.lower().endswith((".png", ".jpg", ".jpeg")):
         raise SettingsError(f"--out must end in .png or .jpg, unlike {parsed.out}")
     given = flags.recipe_from(parsed)
-    asked = apply(Settings(), given)
-    dataset = open_dataset(parsed.data, asked.source)
+    requested = apply(Settings(), given)
+    dataset = open_dataset(parsed.data, requested.source)
     db = dataset.load(parsed.split or dataset.split_for("train", "trainval"))
     warn_about(db.warnings)
     if db.objects.ignored.all():
         raise DataError.of("no-labels", parsed.data, "these images have no objects to show")
-    db = db.with_proposals(asked.run.proposals) if asked.run.proposals else db
+    db = db.with_proposals(requested.run.proposals) if requested.run.proposals else db
+    given = read_initial_weights(given, download=False).with_given(given)
     settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))

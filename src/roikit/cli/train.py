@@ -32,50 +32,54 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     given = flags.recipe_from(parsed)
-    db, val = _load(parsed, apply(Settings(), given).source)
+    db, val = _load_splits(parsed, apply(Settings(), given).source)
 
-    from roikit.training.run import Request, run_training
+    from roikit.training.launch import TrainRequest, run_training
 
     name = Path(os.path.abspath(parsed.data[0])).stem
-    finished = run_training(Request(db, val, given, parsed.out, name), parsed.started)
+    finished = run_training(TrainRequest(db, val, given, parsed.out, name), parsed.started)
     if finished.group.is_main:
         print(finished.folder.model)
 
 
-def _load(parsed: argparse.Namespace, source: SourceSettings) -> tuple["RoiDB", "RoiDB | None"]:
+def _load_splits(
+    parsed: argparse.Namespace, source: SourceSettings
+) -> tuple["RoiDB", "RoiDB | None"]:
+    """The training images, and the validation images if the flags or the datasets name any."""
     from roikit.datasets import open_dataset
 
     datasets = [open_dataset(data, source) for data in parsed.data]
-    db = _joined([own.load(parsed.split or _training_split(own)) for own in datasets])
+    db = _concatenate([data.load(parsed.split or _training_split(data)) for data in datasets])
     if parsed.val:
         other = open_dataset(parsed.val, source)
-        return db, other.load(parsed.val_split or _split_to_validate_on(other))
+        return db, other.load(parsed.val_split or _validation_split(other))
     if parsed.val_split:
-        having = [own for own in datasets if own.split_for(parsed.val_split)] or datasets
-        return db, _joined([own.load(parsed.val_split) for own in having])
-    own_splits = [own.load("val") for own in datasets if own.split_for("val")]
-    trained = set(map(os.path.realpath, db.paths))
-    apart = [val for val in own_splits if trained.isdisjoint(map(os.path.realpath, val.paths))]
-    return db, _joined(apart) if apart else None
+        with_split = [data for data in datasets if data.split_for(parsed.val_split)] or datasets
+        return db, _concatenate([data.load(parsed.val_split) for data in with_split])
+    val_splits = [data.load("val") for data in datasets if data.split_for("val")]
+    train_paths = set(map(os.path.realpath, db.paths))
+    unseen = [val for val in val_splits if train_paths.isdisjoint(map(os.path.realpath, val.paths))]
+    return db, _concatenate(unseen) if unseen else None
 
 
 def _training_split(dataset: "Dataset") -> str | None:
     split = dataset.split_for("train", "trainval")
     if split is None and dataset.split_for("val", "test") and os.path.isdir(dataset.data):
-        message = f"it has no training split; choose from {', '.join(dataset.splits)} with --split"
-        raise DataError.of("missing-split", dataset.data, message)
+        raise _missing_split(dataset, "training", "--split")
     return split
 
 
-def _split_to_validate_on(dataset: "Dataset") -> str | None:
+def _validation_split(dataset: "Dataset") -> str | None:
     split = dataset.split_for("val")
     if split is None and dataset.split_for("train", "trainval"):
-        message = (
-            f"it has no validation split; choose from {', '.join(dataset.splits)} with --val-split"
-        )
-        raise DataError.of("missing-split", dataset.data, message)
+        raise _missing_split(dataset, "validation", "--val-split")
     return split
 
 
-def _joined(tables: list["RoiDB"]) -> "RoiDB":
+def _missing_split(dataset: "Dataset", purpose: str, flag: str) -> DataError:
+    message = f"it has no {purpose} split; choose from {', '.join(dataset.splits)} with {flag}"
+    return DataError.of("missing-split", dataset.data, message)
+
+
+def _concatenate(tables: list["RoiDB"]) -> "RoiDB":
     return functools.reduce(operator.add, tables)

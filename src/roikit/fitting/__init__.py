@@ -30,18 +30,17 @@ def resolve(db: RoiDB, given: Mapping[str, Any]) -> Settings:
     recipe = preset(given.get("preset") or "fast")
     if given.get("weights") == "none":  # random weights are not worth freezing
         recipe |= {"frozen_stride": 0, "frozen_convs": 0}
-    chosen = overlay(recipe, {name: own for name, own in given.items() if own is not None})
+    chosen = overlay(recipe, {name: value for name, value in given.items() if value is not None})
     settings = apply(Settings(), chosen)
     for rule in (_budget, _validation, _image_size, _scales, _crop, _stride, _anchors):
-        settings = _filled(settings, rule(db, settings, chosen), chosen)
-    return _filled(settings, _limits(db, settings), given)  # a preset's limits may be raised
+        settings = _fill_in(settings, rule(db, settings, chosen), chosen)
+    return _fill_in(settings, _limits(db, settings), given)  # a preset's limits may be raised
 
 
 def describe(model: ModelSettings) -> str:
-    sizes, ratios = (
-        " ".join(f"{value:g}" for value in own)
-        for own in (model.rpn.anchor_sizes, model.rpn.anchor_ratios)
-    )
+    """The fitted sizes, as a phrase for the user."""
+    sizes = " ".join(f"{size:g}" for size in model.rpn.anchor_sizes)
+    ratios = " ".join(f"{ratio:g}" for ratio in model.rpn.anchor_ratios)
     return (
         f"image size {model.input.image_size} (at most {model.input.max_size}), "
         f"stride {model.backbone.stride}, anchor sizes {sizes}, ratios {ratios}"
@@ -54,8 +53,8 @@ def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.n
     return np.asarray(boxes.sides(db.objects.boxes) * scales[db.image_of_each_object(), None])
 
 
-def _filled(settings: Settings, fitted: Mapping[str, Any], fixed: Mapping[str, Any]) -> Settings:
-    return apply(settings, {name: own for name, own in fitted.items() if fixed.get(name) is None})
+def _fill_in(settings: Settings, fitted: Mapping[str, Any], fixed: Mapping[str, Any]) -> Settings:
+    return apply(settings, {name: fitted[name] for name in fitted if fixed.get(name) is None})
 
 
 def _trained_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
@@ -83,13 +82,13 @@ def _image_size(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dic
     neck = settings.model.backbone.neck
     if neck == "none":
         return {}
-    least, most = _IMAGE_SIZES[neck]
-    shares = _trained_sides(db, short_side=1)
-    wanted = _SMALL_OBJECT_PIXELS[neck] / _size_range(shares)[0]
+    lowest, highest = _IMAGE_SIZES[neck]
+    relative_sides = _trained_sides(db, short_side=1)
+    size = _SMALL_OBJECT_PIXELS[neck] / _size_range(relative_sides)[0]
     if _trains_on_windows(settings):
-        all_detail = np.median(db.sizes.min(axis=1))
-        wanted = max(wanted, min(_LONG_OBJECT_PIXELS / _long_side(shares), all_detail))
-    return {"image_size": _rounded(min(max(wanted, least), most), 16)}
+        native_size = np.median(db.sizes.min(axis=1))
+        size = max(size, min(_LONG_OBJECT_PIXELS / _long_side(relative_sides), native_size))
+    return {"image_size": _rounded(min(max(size, lowest), highest), 16)}
 
 
 def _scales(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +104,7 @@ def _scales(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[st
 def _crop(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
     if not _trains_on_windows(settings):
         return {}
-    side = max(_rounded(1.05 * _long_side(_sides_as_seen(db, settings)), 16), _WINDOW)
+    side = max(_rounded(1.05 * _long_side(_resized_sides(db, settings)), 16), _WINDOW)
     return {"crop": side if side < settings.batches.max_size else 0}
 
 
@@ -120,7 +119,7 @@ def _long_side(sides: np.ndarray) -> float:
 
 def _stride(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """A finer map only where small objects would fall between the cells."""
-    small, _ = _size_range(_sides_as_seen(db, settings))
+    small, _ = _size_range(_resized_sides(db, settings))
     if settings.model.backbone.neck == "pyramid":
         return {"stride": 8 if small >= 64 else 4}
     return {"stride": 8 if small >= 12 else 4}
@@ -128,7 +127,7 @@ def _stride(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[st
 
 def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Sizes and ratios that span all but the most extreme objects."""
-    sides = _sides_as_seen(db, settings)
+    sides = _resized_sides(db, settings)
     small, large = _size_range(sides)
     small, large = max(small / 1.1, 4), max(large * 1.1, 8)  # room for the scale jitter
     backbone = settings.model.backbone
@@ -136,8 +135,8 @@ def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[s
         count = round(math.log2(_PYRAMID_TOP_STRIDE / backbone.stride)) + 1
     else:
         count = min(max(math.ceil(math.log2(large / small)) + 1, 3), 6)
-    flat, usual, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 50, 90])
-    ratios = np.clip([min(flat, usual / 1.4), usual, max(tall, usual * 1.4)], 0.05, 20)
+    wide, median, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 50, 90])
+    ratios = np.clip([min(wide, median / 1.4), median, max(tall, median * 1.4)], 0.05, 20)
     return {
         "anchor_sizes": np.geomspace(small, large, count).round(1),
         "anchor_ratios": ratios.round(2),
@@ -146,8 +145,8 @@ def _anchors(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[s
 
 def _limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
     """Room for the most crowded image."""
-    usual, crowd = flatten(settings), int(np.diff(db.offsets).max())
-    return {name: max(usual[name], each * crowd) for name, each in _ROOM_PER_OBJECT.items()}
+    current, max_objects = flatten(settings), int(np.diff(db.offsets).max())
+    return {name: max(current[name], room * max_objects) for name, room in _ROOM_PER_OBJECT.items()}
 
 
 def _validation(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,7 +158,7 @@ def _validation(db: RoiDB, settings: Settings, chosen: Mapping[str, Any]) -> dic
     return {"validations": times, "val_images": min(max(round(16 * minutes), 24), run.val_images)}
 
 
-def _sides_as_seen(db: RoiDB, settings: Settings) -> np.ndarray:
+def _resized_sides(db: RoiDB, settings: Settings) -> np.ndarray:
     return _trained_sides(db, settings.model.input.image_size, settings.model.input.max_size)
 
 

@@ -15,19 +15,22 @@ Module = TypeVar("Module", bound=nn.Module)
 
 @dataclass(frozen=True)
 class Compute:
+    """A device, and the dtype that autocast uses on it."""
+
     device: torch.device
     dtype: torch.dtype
 
     @classmethod
     def choose(cls, settings: ComputeSettings) -> "Compute":
+        """The named device and precision; for "auto", the fastest that this machine has."""
         device = _device(settings.device)
         if settings.precision != "auto":
             return cls(device, getattr(torch, settings.precision))
         if device.type == "cuda":
             has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
             return cls(device, torch.bfloat16 if has_bfloat16 else torch.float16)
-        native = device.type == "cpu" and cpu_has_bfloat16()
-        return cls(device, torch.bfloat16 if native else torch.float32)
+        is_native = device.type == "cpu" and cpu_has_bfloat16()
+        return cls(device, torch.bfloat16 if is_native else torch.float32)
 
     def __str__(self) -> str:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
@@ -36,15 +39,15 @@ class Compute:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def autocast(self) -> torch.autocast:
-        reduced = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if reduced else None, enabled=reduced)
+        is_reduced = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if is_reduced else None, is_reduced)
 
 
 def cpu_has_bfloat16() -> bool:
     """Whether oneDNN will use bfloat16 instructions. Emulating them is slower than float32."""
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
-    allowed = any(word in cap for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
-    return allowed and torch.cpu._is_avx512_bf16_supported()
+    max_isa = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
+    is_allowed = any(word in max_isa for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
+    return is_allowed and torch.cpu._is_avx512_bf16_supported()
 
 
 def _device(name: str) -> torch.device:
@@ -57,7 +60,7 @@ def _device(name: str) -> torch.device:
         raise SettingsError(message) from None
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
-    if (device.index or 0) >= present.get(device.type, 0):
+    device_counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
+    if (device.index or 0) >= device_counts.get(device.type, 0):
         raise RoikitError(f"this machine has no device {device}; try --device cpu")
     return device

@@ -1,5 +1,5 @@
 """From a table of labelled images to a trained detector."""
 
-from roikit.training.run import train
+from roikit.training.launch import train
 
 __all__ = ["train"]

@@ -12,95 +12,98 @@ import torch
 from torch import Tensor
 
 from roikit.errors import DataError
+from roikit.training.state import TrainState
 from roikit.utils.archive import read_stamp, stamp
 from roikit.utils.console import warn
 from roikit.utils.files import atomic
 
 VERSION = 1
-KEPT = 3
+CHECKPOINTS_KEPT = 3
 
 
 @dataclass
-class Position:
-    """How far a run has come. `step` is all the state that its data has."""
+class LogState:
+    """What lets a resumed run log exactly what an unbroken one would."""
 
-    step: int = 0
-    seconds: float = 0.0
-    stage: int = 0
-    stage_start: int = 0  # the step at which this stage began
-    progress: float = 0.0  # through this stage
-    validations: int = 0
-    best_score: float = -1.0
-    validations_since_gain: int = 0
-    records: int = 0  # lines of the metrics file
-    unlogged: list[dict[str, float]] = field(default_factory=list)  # losses since the last one
-    trained: tuple[str, ...] = ()
-    finished: bool = False
+    records: int = 0  # lines in the metrics file
+    unlogged: list[dict[str, float]] = field(default_factory=list)  # losses since the last line
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    position: Position
+    state: TrainState
+    log: LogState
     settings: dict[str, Any]
-    data: dict[str, str]  # a hash of each aspect of it
+    data_hashes: dict[str, str]
+    trained_parts: tuple[str, ...]
     trained_on: Tensor  # (N,) image digests, those of the detector that it started from too
     network: Mapping[str, Tensor]
-    solver: Mapping[str, Tensor]
+    optimiser: Mapping[str, Tensor]
 
     def save(self, folder: Path) -> None:
-        """Older ones are removed only once this one is whole and on disk."""
-        parts = {"network": self.network, "solver": self.solver}
-        tensors = {
-            f"{part}/{name}": tensor.detach().cpu().contiguous()
-            for part, state in parts.items()
-            for name, tensor in state.items()
+        """Write this checkpoint, and only then remove the oldest ones."""
+        tensors = {"trained_on": self.trained_on}
+        for prefix, state_dict in (("network", self.network), ("solver", self.optimiser)):
+            for name, tensor in state_dict.items():
+                tensors[f"{prefix}/{name}"] = tensor.detach().cpu().contiguous()
+        metadata = {
+            "position": asdict(self.state) | asdict(self.log) | {"trained": self.trained_parts},
+            "settings": self.settings,
+            "data": self.data_hashes,
+            "checksum": _checksum(tensors),
         }
-        tensors["trained_on"] = self.trained_on
-        facts = {"position": asdict(self.position), "settings": self.settings, "data": self.data}
-        metadata = stamp("checkpoint", VERSION, {**facts, "checksum": _checksum(tensors)})
-        file = folder / f"step-{self.position.step:08}.safetensors"
-        with atomic(file) as scratch:
-            safetensors.torch.save_file(tensors, scratch, metadata)
-        files = checkpoint_files(folder)
-        newest = files.index(file) + 1  # any after it could not be read
-        for spare in files[:newest][:-KEPT] + files[newest:]:
-            spare.unlink()
+        path = folder / f"step-{self.state.step:08}.safetensors"
+        with atomic(path) as scratch:
+            safetensors.torch.save_file(tensors, scratch, stamp("checkpoint", VERSION, metadata))
+        paths = checkpoint_files(folder)
+        end = paths.index(path) + 1  # any later ones were passed over as damaged
+        for obsolete in paths[:end][:-CHECKPOINTS_KEPT] + paths[end:]:
+            obsolete.unlink()
 
     @classmethod
-    def load(cls, file: Path) -> "Checkpoint":
-        facts = read_stamp(file, "checkpoint", VERSION)
-        tensors = safetensors.torch.load(file.read_bytes())  # a mapped file could not be removed
-        if _checksum(tensors) != facts["checksum"]:
-            raise DataError.of("bad-file", file, "the checkpoint is damaged")
-        seen = tensors.pop("trained_on")
-        parts: dict[str, dict[str, Tensor]] = {"network": {}, "solver": {}}
-        for full_name, tensor in tensors.items():
-            part, _, name = full_name.partition("/")
-            parts[part][name] = tensor
-        return cls(Position(**facts["position"]), facts["settings"], facts["data"], seen, **parts)
+    def load(cls, path: Path) -> "Checkpoint":
+        metadata = read_stamp(path, "checkpoint", VERSION)
+        tensors = safetensors.torch.load(path.read_bytes())  # a mapped file could not be removed
+        if _checksum(tensors) != metadata["checksum"]:
+            raise DataError.of("bad-file", path, "the checkpoint is damaged")
+        position = metadata["position"]
+        return cls(
+            log=LogState(position.pop("records"), position.pop("unlogged")),
+            trained_parts=tuple(position.pop("trained")),
+            state=TrainState(**position),
+            settings=metadata["settings"],
+            data_hashes=metadata["data"],
+            trained_on=tensors["trained_on"],
+            network=_with_prefix(tensors, "network/"),
+            optimiser=_with_prefix(tensors, "solver/"),
+        )
 
     @classmethod
-    def newest(cls, folder: Path) -> "Checkpoint | None":
-        """The last that is whole; None if none was written yet."""
-        files = checkpoint_files(folder)
-        for file in reversed(files):
+    def load_newest(cls, folder: Path) -> "Checkpoint | None":
+        """The newest undamaged checkpoint, or None if none was written yet."""
+        paths = checkpoint_files(folder)
+        for path in reversed(paths):
             try:
-                return cls.load(file)
+                return cls.load(path)
             except DataError as error:
-                if file == files[0] or error.problems[0].kind == "newer-file":
+                if path == paths[0] or error.problems[0].kind == "newer-file":
                     raise
                 warn(f"{error}; going back to the one before")
         return None
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
-    """Oldest first."""
-    ours = [own for own in folder.glob("step-*.safetensors") if re.fullmatch(r"step-\d+", own.stem)]
-    return sorted(ours, key=lambda own: int(own.stem.removeprefix("step-")))
+    """The checkpoints in a folder, oldest first."""
+    paths = [path for path in folder.glob("*.safetensors") if re.fullmatch(r"step-\d+", path.stem)]
+    return sorted(paths, key=lambda path: int(path.stem.removeprefix("step-")))
+
+
+def _with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    value = 0
+    crc = 0
     for name in sorted(tensors):
-        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
-    return value
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return crc

@@ -18,29 +18,31 @@ from roikit.settings.training import Settings
 from roikit.utils.console import warn, warn_about
 from roikit.utils.rng import Purpose, seeded_rng
 
-MOST_HELD_BACK = 500
+MAX_HELD_OUT = 500
 
 
 @dataclass(frozen=True)
 class RunData:
     train: Scanned
     val: Scanned | None
-    held_back: bool
+    is_held_out: bool  # whether `val` was taken from the training images
 
     @property
     def provenance(self) -> Provenance:
-        held = {"held_back": self.val.digests} if self.val and self.held_back else {}
-        return Provenance(trained_on=np.unique(self.train.digests), **held)
+        trained_on = np.unique(self.train.digests)
+        if self.val and self.is_held_out:
+            return Provenance(trained_on, self.val.digests)
+        return Provenance(trained_on)
 
     @cached_property
-    def identity(self) -> dict[str, str]:
+    def hashes(self) -> dict[str, str]:
         """A hash of each aspect of the data, by content, so that a moved dataset is the same."""
         train, val = self.train, self.val or self.train.take(np.empty(0, int))
         aspects = {
             "classes": [np.array(train.db.classes)],
             "training images": [train.digests],
             "training labels": [train.db.offsets, *train.db.objects],
-            "stored proposals": [own.boxes for own in train.db.proposals or ()],
+            "stored proposals": [proposals.boxes for proposals in train.db.proposals or ()],
             "validation images": [val.digests],
             "validation labels": [val.db.offsets, *val.db.objects],
         }
@@ -54,24 +56,24 @@ class RunData:
         return self.val.db[np.sort(order[: settings.run.val_images])]
 
 
-def prepare(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
-    """Check every image, and hold some back if there are none to validate on."""
+def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
+    """Check every image, and hold some out if there are none to validate on."""
     train = scan(db, settings.source.skip_bad)
-    checked = None if val is None else scan(val, settings.source.skip_bad)
-    problems = train.db.warnings + (checked.db.warnings if checked else ())
+    scanned_val = None if val is None else scan(val, settings.source.skip_bad)
+    problems = train.db.warnings + (scanned_val.db.warnings if scanned_val else ())
     warn_about([*dict.fromkeys(problems), *oddities(train, {}, "the training images")])
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
-    if checked is None:
+    if scanned_val is None:
         share = settings.run.hold_back if settings.run.validations else 0
-        return _hold_back(train, share, settings.run.seed)
+        return _hold_out(train, share, settings.run.seed)
 
-    known = class_names.lookup(checked.db.classes, db.classes) >= 0
-    if not object_counts(checked.db)[known].any():
+    known = class_names.lookup(scanned_val.db.classes, db.classes) >= 0
+    if not object_counts(scanned_val.db)[known].any():
         raise RoikitError("the validation images have no objects of the training classes")
-    if shared := int(np.isin(checked.digests, train.digests).sum()):
-        warn(f"{shared} of the {len(checked.db)} validation images are training images too")
-    return RunData(train, checked, held_back=False)
+    if num_shared := int(np.isin(scanned_val.digests, train.digests).sum()):
+        warn(f"{num_shared} of the {len(scanned_val.db)} validation images are training images too")
+    return RunData(train, scanned_val, is_held_out=False)
 
 
 def _hash(arrays: Iterable[np.ndarray]) -> str:
@@ -81,16 +83,16 @@ def _hash(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _hold_back(every: Scanned, share: float, seed: int) -> RunData:
-    """Copies of an image stay on one side, and every class keeps an image to train on."""
-    pictures = every.digests[duplicates.groups(every)]
-    distinct = np.unique(pictures)
-    shuffled = seeded_rng(seed, Purpose.HOLD_BACK).permutation(distinct)
-    held = np.isin(pictures, shuffled[: min(int(share * len(distinct)), MOST_HELD_BACK)])
+def _hold_out(scanned: Scanned, share: float, seed: int) -> RunData:
+    """A random split that keeps copies of an image together, and every class in training."""
+    db = scanned.db
+    picture_ids = scanned.digests[duplicates.groups(scanned)]  # the same for copies
+    shuffled = seeded_rng(seed, Purpose.HOLD_BACK).permutation(np.unique(picture_ids))
+    is_val = np.isin(picture_ids, shuffled[: min(int(share * len(shuffled)), MAX_HELD_OUT)])
 
-    lost = (object_counts(every.db) > 0) & (object_counts(every.db[~held]) == 0)
-    needed = every.db.image_of_each_object()[lost[every.db.objects.labels]]
-    held &= ~np.isin(pictures, pictures[needed])
-    if not object_counts(every.db[held]).any():
-        return RunData(every, None, held_back=False)
-    return RunData(every.take(~held), every.take(held), held_back=True)
+    is_class_lost = (object_counts(db) > 0) & (object_counts(db[~is_val]) == 0)
+    needed_rows = db.image_of_each_object()[is_class_lost[db.objects.labels]]
+    is_val &= ~np.isin(picture_ids, picture_ids[needed_rows])
+    if not object_counts(db[is_val]).any():
+        return RunData(scanned, None, is_held_out=False)
+    return RunData(scanned.take(~is_val), scanned.take(is_val), is_held_out=True)

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -12,6 +14,15 @@ from roikit.inference.model_file import FILE_NAME
 from roikit.training.checkpoint import Checkpoint, checkpoint_files
 from roikit.utils.files import SCRATCH_PREFIX, StrPath
 
+_SPLIT_OR_IMAGES = re.compile(r"(train(ing|val)?|val(id|idation)?|test|(jpeg)?images?)\d*", re.I)
+
+
+def default_run_name(image_paths: Sequence[str]) -> str:
+    """The name of the dataset's folder: the nearest above the images that is not a split's."""
+    folders = {os.path.dirname(path) for path in image_paths}
+    names = Path(os.path.commonpath(folders)).parts[1:] if folders else ()
+    return next((name for name in reversed(names) if not _SPLIT_OR_IMAGES.fullmatch(name)), "run")
+
 
 class RunFolder:
     def __init__(self, path: StrPath) -> None:
@@ -20,13 +31,13 @@ class RunFolder:
         self.settings = self.path / "settings.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.curves = self.path / "curves.png"
-        self.held_back = self.path / "held-back.txt"
+        self.held_out = self.path / "held-back.txt"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
 
     @classmethod
-    def named(cls, name: str, resume: bool) -> "RunFolder":
-        """Of runs/NAME, runs/NAME-2, ...: the first that is free or, to resume, the last in use."""
+    def under_runs(cls, name: str, resume: bool) -> "RunFolder":
+        """The first free folder of runs/NAME, runs/NAME-2, ...; to resume, the last in use."""
         names = itertools.chain([name], (f"{name}-{count}" for count in itertools.count(2)))
         last_used = None
         while (folder := cls(Path("runs", next(names)))).files():
@@ -40,14 +51,15 @@ class RunFolder:
         return self.path / f"stage-{stage + 1}-proposals.safetensors"
 
     def files(self) -> list[Path]:
-        ours = [*checkpoint_files(self.checkpoints), *self.tensorboard.glob("events.out.*")]
-        ours += self.path.glob("stage-[1-4]*.safetensors")
-        ours += [self.model, self.settings, self.metrics, self.curves, self.held_back]
-        return [file for file in ours if file.exists()]
+        """The run's files that exist."""
+        paths = [*checkpoint_files(self.checkpoints), *self.tensorboard.glob("events.out.*")]
+        paths += self.path.glob("stage-[1-4]*.safetensors")
+        paths += [self.model, self.settings, self.metrics, self.curves, self.held_out]
+        return [path for path in paths if path.exists()]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator["RunFolder"]:
-        """The system lets go of the lock when its holder dies, so none is ever stale."""
+        """Hold the folder for one run. The system frees the lock if that process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
@@ -62,14 +74,15 @@ class RunFolder:
         finally:
             lock.release()
 
-    def claim(self, resume: bool, overwrite: bool) -> Checkpoint | None:
+    def find_checkpoint(self, resume: bool, overwrite: bool) -> Checkpoint | None:
         """The checkpoint to go on from, or None if a new run may start here."""
-        if resume and (checkpoint := Checkpoint.newest(self.checkpoints)):
+        if resume and (checkpoint := Checkpoint.load_newest(self.checkpoints)):
             return checkpoint
         # The curves are drawn last, so without them this is a run that died before any checkpoint.
-        if self.files() and not overwrite and not (resume and not self.curves.exists()):
-            ways = "choose another --out, or pass " + ("" if resume else "--resume or ")
-            message = f"it already holds a run; {ways}--overwrite"
+        died_early = resume and not self.curves.exists()
+        if self.files() and not overwrite and not died_early:
+            advice = "choose another --out, or pass " + ("" if resume else "--resume or ")
+            message = f"it already holds a run; {advice}--overwrite"
             raise DataError.of("run-exists", self.path, message)
         return None
 

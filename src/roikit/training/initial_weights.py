@@ -1,10 +1,11 @@
 """The weights that a run starts from: an ImageNet classifier's, another detector's, or none."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
@@ -16,102 +17,122 @@ from roikit.model.backbone.caffe_nets import with_caffe_names
 from roikit.model.backbone.trunks import Weights
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import class_names
+from roikit.runtime.compute import Compute
 from roikit.runtime.seeds import seed_torch
-from roikit.settings.flat import flatten
+from roikit.settings.flat import apply, flatten
 from roikit.settings.presets import model_settings, preset_like
 from roikit.settings.training import RunSettings, Settings
 from roikit.utils.console import say
 from roikit.utils.rng import Purpose
 
-_FITTED_AFRESH = ("image_size", "max_size", "anchor_sizes", "anchor_ratios")
+_FITTED_TO_DATA = ("image_size", "max_size", "anchor_sizes", "anchor_ratios")
 
 
 @dataclass(frozen=True)
-class Start:
-    origin: str = "none"
-    implied: Mapping[str, Any] = field(default_factory=dict)  # settings that the weights need
+class InitialWeights:
+    source: str  # the `weights` setting
+    implied_settings: Mapping[str, Any]  # those that the weights need, the preset among them
     classifier: Weights | None = None
     detector: Model | None = None
 
-    def network(self, settings: Settings, classes: tuple[str, ...]) -> FasterRCNN:
+    def with_given(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The implied settings, overridden by those that the user gave."""
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return {**self.implied_settings, **chosen}
+
+    def build_network(self, settings: Settings, classes: tuple[str, ...]) -> FasterRCNN:
+        """A network with these weights, and seeded random ones wherever they have none."""
         seed_torch(settings.run.seed, Purpose.NETWORK)
         try:
             network = FasterRCNN(settings.model, len(classes), self.classifier)
             if self.detector:
-                _transfer(self.detector, network, classes)
+                _transfer_weights(self.detector, network, classes)
         except (KeyError, RuntimeError) as error:
-            if self.origin == "none":
+            if self.source == "none":
                 raise
             cause = str(error).strip().splitlines()[-1].strip()
             message = f"these weights do not fit {settings.model.backbone.trunk}: {cause}"
-            raise DataError.of("bad-file", self.origin, message) from None
+            raise DataError.of("bad-file", self.source, message) from None
         return network
 
 
-def read_start(run: RunSettings, given: Mapping[str, Any], default_preset: str) -> Start:
-    """It may download."""
-    file, preset = run.weights, run.preset or default_preset
-    if file == "none":
-        return Start(implied={"preset": preset})
-    if file == "imagenet":
-        trunk = model_settings(preset, given).backbone.trunk
-        state = pretrained.read_state(pretrained.fetch_imagenet(trunk))
-        implied = {"preset": preset, **pretrained.imagenet_pixels(trunk)}
-        return Start(file, implied, with_caffe_names(state))
+def read_initial_weights(given: Mapping[str, Any], download: bool = True) -> InitialWeights:
+    """The weights that the settings `given` name. Without `download`, ImageNet's are left out."""
+    requested = apply(Settings(), given)
+    run, source = requested.run, requested.run.weights
+    has_gpu = Compute.choose(requested.compute).device.type == "cuda"
+    preset = run.preset or ("r50-fpn" if has_gpu else "fast")
+    if source == "none":
+        return InitialWeights(source, {"preset": preset})
 
-    pretrained.refuse_tensorflow(file)
-    if file.endswith(".caffemodel"):
-        state = caffe.read_weights(file)
-        if caffe.is_detector(state):
-            count = len(state.get("cls_score.bias", "__")) - 1
-            classes = run.classes or (None if count == 20 else _nameless(count))
-            return _from_detector(caffe.convert(state, classes, file), run)
-        preset = run.preset or caffe.preset_of(state, file)
-        return Start(file, {"preset": preset, **caffe.PIXELS}, state)
-    if Path(file).is_dir() or "provenance.trained_on" in (state := pretrained.read_state(file)):
-        return _from_detector(Model.load(file), run)
-    if count := torchvision_fpn.class_count(state):
+    pretrained.refuse_tensorflow(source)
+    if source.endswith(".caffemodel"):
+        return _from_caffemodel(run)
+    if source != "imagenet" and Path(source).is_dir():
+        return _from_detector(Model.load(source), run)
+    trunk = model_settings(preset, given).backbone.trunk
+    if source == "imagenet":
+        state = pretrained.read_state(pretrained.fetch_imagenet(trunk)) if download else {}
+    else:
+        state = pretrained.read_state(source)
+
+    if "provenance.trained_on" in state:
+        return _from_detector(Model.load(source), run)
+    if num_classes := torchvision_fpn.class_count(state):
         coco = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
-        classes = run.classes or (coco if count == len(coco) else _nameless(count))
+        classes = run.classes or (coco if num_classes == len(coco) else _unnamed(num_classes))
         return _from_detector(torchvision_fpn.convert(state, classes), run)
-    return Start(file, {"preset": preset}, with_caffe_names(state))
+    normalisation = pretrained.imagenet_pixels(trunk) if timm.is_model(trunk) else {}
+    return InitialWeights(source, {"preset": preset, **normalisation}, with_caffe_names(state))
 
 
-def _nameless(count: int) -> tuple[str, ...]:
+def _from_caffemodel(run: RunSettings) -> InitialWeights:
+    state = caffe.read_weights(run.weights)
+    if not caffe.is_detector(state):
+        preset = run.preset or caffe.preset_of(state, run.weights)
+        return InitialWeights(run.weights, {"preset": preset, **caffe.PIXELS}, state)
+    num_classes = len(state["cls_score.bias"]) - 1 if "cls_score.bias" in state else 1
+    classes = run.classes or (None if num_classes == 20 else _unnamed(num_classes))  # None: PASCAL
+    return _from_detector(caffe.convert(state, classes, run.weights), run)
+
+
+def _unnamed(num_classes: int) -> tuple[str, ...]:
     say("These weights name no classes; to keep what they know, list theirs with --classes")
-    return ("",) * count
+    return ("",) * num_classes
 
 
-def _from_detector(model: Model, run: RunSettings) -> Start:
-    """Its network is kept. Sizes that were fitted to its data are fitted to the new data."""
-    own = model.network.settings
-    if run.preset and model_settings(run.preset, {}).backbone.neck != own.backbone.neck:
+def _from_detector(model: Model, run: RunSettings) -> InitialWeights:
+    """A trained detector. Its network is kept, but its sizes are fitted to the new data."""
+    stored = model.network.settings
+    if run.preset and model_settings(run.preset, {}).backbone.neck != stored.backbone.neck:
         raise SettingsError(f"{run.weights} is no {run.preset} network; leave the preset out")
-    exact_anchors = own.rpn.base_anchors or own.rpn.round_anchors
-    dropped = ("normalise_targets", "max_detections", *(() if exact_anchors else _FITTED_AFRESH))
-    implied = {name: value for name, value in flatten(own).items() if name not in dropped}
-    return Start(run.weights, {"preset": preset_like(own), **implied}, detector=model)
+    refitted = ["normalise_targets", "max_detections"]
+    if not (stored.rpn.base_anchors or stored.rpn.round_anchors):  # exact anchors must stay
+        refitted += _FITTED_TO_DATA
+    implied = {name: value for name, value in flatten(stored).items() if name not in refitted}
+    return InitialWeights(run.weights, {"preset": preset_like(stored), **implied}, detector=model)
 
 
-def _transfer(source: Model, network: FasterRCNN, classes: tuple[str, ...]) -> None:
-    """Every weight, but of the rows for classes only those that share a name with a new class."""
-    old, new = source.network.state_dict(), network.state_dict()
-    old_label = torch.from_numpy(class_names.lookup(classes, source.classes))
-    shared = torch.where(old_label >= 0)[0]
-    for name, theirs in old.items():
-        ours = new[name]
-        if name.startswith("head.scores."):
-            ours[0], ours[shared + 1] = theirs[0], theirs[old_label[shared] + 1]
-        elif name in ("head.means", "head.stds") or (
-            name.startswith("head.deltas.") and network.settings.head.class_specific_boxes
-        ):
-            by_class = theirs.view(len(source.classes), -1)
-            ours.view(len(classes), -1)[shared] = by_class[old_label[shared]]
-        elif ours.shape == theirs.shape:
-            ours.copy_(theirs)
+def _transfer_weights(source: Model, network: FasterRCNN, classes: tuple[str, ...]) -> None:
+    """Copy every weight; of the rows for classes, only those that `classes` also names."""
+    old_state, new_state = source.network.state_dict(), network.state_dict()
+    old_label_of = torch.from_numpy(class_names.lookup(classes, source.classes))
+    new_labels = torch.where(old_label_of >= 0)[0]
+    old_labels = old_label_of[new_labels]
+    per_class = ["head.means", "head.stds"]
+    if network.settings.head.class_specific_boxes:
+        per_class += ["head.deltas.weight", "head.deltas.bias"]
+    for name, old in old_state.items():
+        new = new_state[name]
+        if name.startswith("head.scores."):  # the background comes first
+            new[0], new[new_labels + 1] = old[0], old[old_labels + 1]
+        elif name in per_class:
+            new.view(len(classes), -1)[new_labels] = old.view(len(source.classes), -1)[old_labels]
+        elif new.shape == old.shape:
+            new.copy_(old)
         elif not name.startswith(("rpn.objectness.", "rpn.deltas.")):  # these follow the anchors
             raise RuntimeError(f"{name} has another shape")
-    if missing := new.keys() - old.keys():
+    if missing := new_state.keys() - old_state.keys():
         raise KeyError(min(missing))
-    kept = ", ".join(classes[label] for label in shared) or "none of the classes"
-    say(f"Starting from a trained detector, which knows {kept}")
+    known = ", ".join(classes[label] for label in new_labels) or "none of the classes"
+    say(f"Starting from a trained detector, which knows {known}")

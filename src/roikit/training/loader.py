@@ -1,4 +1,4 @@
-"""A process's share of each batch, as the network's arguments on its device."""
+"""A process's shard of each batch, as the network's arguments on its device."""
 
 import itertools
 from collections.abc import Generator
@@ -11,29 +11,36 @@ import torch
 from roikit.batches import Batch, Batches
 from roikit.model.structures import GroundTruth, RoiTargets
 from roikit.roidb import RoiDB
+from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.utils.rng import Purpose, seeded_rng
 from roikit.utils.threads import prefetch
 
 
-class Inputs(NamedTuple):
+class DeviceBatch(NamedTuple):
     images: torch.Tensor  # (B, H, W, 3) uint8
-    sizes: list[list[int]]
-    truths: list[GroundTruth]
+    image_sizes: list[list[int]]
+    ground_truth: list[GroundTruth]
 
-    def split(self, passes: int) -> list["Inputs"]:
-        count = len(self.sizes)
-        ends = sorted({count * k // passes for k in range(passes + 1)})
+    def split(self, count: int) -> list["DeviceBatch"]:
+        """At most `count` micro-batches of nearly equal size."""
+        bounds = sorted({len(self.images) * index // count for index in range(count + 1)})
+        parts = itertools.starmap(slice, itertools.pairwise(bounds))
         return [
-            Inputs(self.images[start:end], self.sizes[start:end], self.truths[start:end])
-            for start, end in itertools.pairwise(ends)
+            DeviceBatch(self.images[part], self.image_sizes[part], self.ground_truth[part])
+            for part in parts
         ]
 
 
 class DeviceLoader:
-    def __init__(self, db: RoiDB, settings: Settings, share: range, device: torch.device) -> None:
-        """`share` is this process's places in each batch."""
-        self._db, self._settings, self._share, self._device = db, settings, share, device
+    """`loader[step]` is this process's shard of that step's batch."""
+
+    def __init__(
+        self, db: RoiDB, settings: Settings, device: torch.device, group: ProcessGroup | None = None
+    ) -> None:
+        self._db, self._settings, self._device = db, settings, device
+        self._shard = (group or ProcessGroup()).shard(settings.batches.batch_size)
+        self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self.batches = Batches(
             db,
             seed=settings.run.seed,
@@ -41,43 +48,48 @@ class DeviceLoader:
             **asdict(settings.batches),
             **asdict(settings.model.rois),
         )
-        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def __getitem__(self, step: int) -> Inputs:
-        batch = self.batches.shard(step, slice(self._share.start, self._share.stop))
-        first = step * self._settings.batches.batch_size + self._share.start
-        truths = [self._truth(batch, image, first + image) for image in range(len(self._share))]
-        inputs = Inputs(self._upload(batch.images), batch.sizes.tolist(), truths)
-        if self._copies:
-            self._copies.synchronize()  # only this loader thread waits; the GPU computes on
-        return inputs
+    def __getitem__(self, step: int) -> DeviceBatch:
+        batch = self.batches.shard(step, self._shard)
+        first_position = step * self._settings.batches.batch_size + self._shard.start
+        ground_truth = [
+            self._ground_truth(batch, index, first_position + index)
+            for index in range(len(batch.images))
+        ]
+        images = self._to_device(batch.images)
+        if self._copy_stream:
+            self._copy_stream.synchronize()  # only this loader thread waits; the GPU computes on
+        return DeviceBatch(images, batch.sizes.tolist(), ground_truth)
 
-    def starting_at(self, step: int) -> Generator[Inputs, None, None]:
+    def iterate_from(self, step: int) -> Generator[DeviceBatch, None, None]:
         return prefetch(self.__getitem__, itertools.count(step), self._settings.process.workers)
 
-    def files(self, step: int) -> list[str]:
-        """Of the whole batch."""
-        return [self._db.paths[slot.row] for slot in self.batches.plan(step)]
+    def image_paths(self, step: int) -> list[str]:
+        """The images of a step's whole batch."""
+        return [self._db.paths[sample.row] for sample in self.batches.plan(step)]
 
-    def _truth(self, batch: Batch, image: int, position: int) -> GroundTruth:
-        boxes, labels, ignored = batch.boxes[image], batch.labels[image], batch.ignored[image]
-        lesson = None
+    def _ground_truth(self, batch: Batch, index: int, stream_position: int) -> GroundTruth:
+        boxes, labels, ignored = batch.boxes[index], batch.labels[index], batch.ignored[index]
+        roi_targets = None
         if batch.rois and batch.roi_labels and batch.roi_targets:
-            found = batch.roi_labels[image] >= 0
-            columns = batch.roi_labels[image][found], batch.roi_targets[image][found]
-            lesson = RoiTargets(*map(self._upload, (batch.rois[image], *columns)))
+            foreground = batch.roi_labels[index] >= 0
+            roi_targets = RoiTargets(
+                rois=self._to_device(batch.rois[index]),
+                labels=self._to_device(batch.roi_labels[index][foreground]),
+                deltas=self._to_device(batch.roi_targets[index][foreground]),
+            )
         return GroundTruth(
-            self._upload(boxes[~ignored]),
-            self._upload(labels[~ignored]),
-            self._upload(boxes[ignored]),
-            seeded_rng(self._settings.run.seed, Purpose.ROIS, position),
-            lesson,
+            boxes=self._to_device(boxes[~ignored]),
+            labels=self._to_device(labels[~ignored]),
+            ignored=self._to_device(boxes[ignored]),
+            rng=seeded_rng(self._settings.run.seed, Purpose.ROIS, stream_position),
+            roi_targets=roi_targets,
         )
 
-    def _upload(self, array: np.ndarray) -> torch.Tensor:
-        if self._copies is None:
+    def _to_device(self, array: np.ndarray) -> torch.Tensor:
+        if self._copy_stream is None:
             return torch.from_numpy(array).to(self._device)
-        with torch.cuda.stream(self._copies):
+        with torch.cuda.stream(self._copy_stream):
             tensor = torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
         tensor.record_stream(torch.cuda.default_stream(self._device))
         return tensor

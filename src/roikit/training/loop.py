@@ -1,151 +1,177 @@
-"""The one training loop. It runs a stage from wherever the run's position says."""
+"""The one training loop: get a batch, step, log, validate, checkpoint."""
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-
-from torch import Tensor
+from typing import NamedTuple, NoReturn
 
 from roikit.errors import RoikitError
 from roikit.inference.model_file import Model
-from roikit.settings.flat import apply
-from roikit.training.loader import DeviceLoader, Inputs
-from roikit.training.logs.logger import Log
-from roikit.training.schedule import ClockPace, StepPace
-from roikit.training.signals import Interruption
-from roikit.training.state import Run
-from roikit.training.trainer import NotFinite, Trainer
-from roikit.training.validation import sample_sheet, validate
+from roikit.training import stage_setup
+from roikit.training.checkpoint import Checkpoint, LogState
+from roikit.training.loader import DeviceBatch, DeviceLoader
+from roikit.training.logs.logger import Logger
+from roikit.training.run import Run
+from roikit.training.schedule import learning_rate
+from roikit.training.signals import DeferredSignals
+from roikit.training.stages import Stage
+from roikit.training.trainer import NotFiniteError, Trainer
+from roikit.training.validation import draw_sample_detections, validate
 from roikit.utils.console import say
 
 CHECKPOINT_SECONDS = 120
 
 
-@dataclass
-class Loop:
-    run: Run
-    feed: DeviceLoader
-    learner: Trainer
-    pace: StepPace | ClockPace
-    log: Log
-    is_last: bool  # only the last stage is validated, as the others make no whole model
+def train_stages(run: Run, stages: Sequence[Stage], checkpoint: Checkpoint | None) -> None:
+    """Train each stage in turn, from the start or from where `checkpoint` left off."""
+    state, log_state = run.state, checkpoint.log if checkpoint else LogState()
+    log_folder = run.folder if run.group.is_main else None
+    with Logger(log_folder, state, log_state, run.settings.process) as logger:
+        for index, stage in list(enumerate(stages))[state.stage :]:
+            if len(stages) > 1:
+                say(f"Stage {index + 1} of {len(stages)}: {stage.name}")
+            if checkpoint is None:
+                state.begin_stage(index)
+            loader = stage_setup.build_loader(run, stage)
+            if checkpoint is None:
+                stage_setup.prepare_network(run, stage, loader)
+            trainer = Trainer(run.model.network, stage.trains, run.settings, run.compute, run.group)
+            if checkpoint is not None:
+                trainer.optimiser.load_state_dict(checkpoint.optimiser)
+            TrainingLoop(run, stages, loader, trainer, logger).train()
+            checkpoint = None
 
-    def __post_init__(self) -> None:
-        self._interruption = Interruption()
-        self._stopping = self._checkpoint_due = False
-        self._checkpointed = time.monotonic()
-        self._rehearsed = -math.inf
 
-    def go(self, solver_state: Mapping[str, Tensor]) -> None:
-        position = self.run.position
-        self.learner.solver.restore(solver_state)
-        with self._interruption, closing(self.feed.starting_at(position.step)) as batches:
-            self._attend()  # a validation may have been interrupted
-            while position.progress < 1:
-                self._step(next(batches))
-                self._attend()
+class _Decisions(NamedTuple):
+    """What every process must do alike after a step."""
 
-    def _step(self, inputs: Inputs) -> None:
-        run, position = self.run, self.run.position
-        rate = self.learner.solver.rate(position.step - position.stage_start, position.progress)
+    progress: float
+    is_checkpoint_due: bool
+    is_interrupted: bool
+
+
+class TrainingLoop:
+    """Trains the stage that the run's state is in."""
+
+    def __init__(
+        self,
+        run: Run,
+        stages: Sequence[Stage],
+        loader: DeviceLoader,
+        trainer: Trainer,
+        logger: Logger,
+    ) -> None:
+        self.run, self.state = run, run.state
+        self.loader, self.trainer, self.logger = loader, trainer, logger
+        self.schedule = stage_setup.build_schedule(run, stages)
+        self.val_loss_loader = stage_setup.build_val_loss_loader(run)
+        self.signals = DeferredSignals()
+        self.is_last_stage = run.state.stage == len(stages) - 1
+        # Earlier stages make no whole model, so they are not validated.
+        self.total_validations = run.settings.run.validations if self.is_last_stage else 0
+        self._last_checkpoint_time = time.monotonic()
+        self._last_val_loss_time = -math.inf
+
+    def train(self) -> None:
+        state = self.state
+        with self.signals, closing(self.loader.iterate_from(state.step)) as batches:
+            self._validate_if_due()  # one may have been interrupted
+            while state.progress < 1:
+                batch = next(batches)
+                rate = learning_rate(self.run.settings.solver, state.steps_in_stage, state.progress)
+                losses = self._train_step(batch, rate)
+
+                decisions = self._synchronise()
+                state.count_step(decisions.progress, self.run.clock.seconds())
+                self._log(losses, rate)
+                self._snapshot_if_due()
+                if decisions.is_interrupted:
+                    self._checkpoint_and_exit()
+                self._validate_if_due()
+                if decisions.is_checkpoint_due and state.progress < 1:
+                    self._checkpoint()
+            self._finish_stage()
+
+    def _train_step(self, batch: DeviceBatch, rate: float) -> dict[str, float]:
+        step = self.state.step
         try:
-            losses = self.learner.learn(inputs, position.step, rate)
-        except NotFinite as what:
-            files = ", ".join(self.feed.files(position.step))
-            message = f"the {what} is not finite at step {position.step + 1}, on {files}"
+            return self.trainer.train_step(batch, step, rate)
+        except NotFiniteError as quantity:
+            files = ", ".join(self.loader.image_paths(step))
+            message = f"the {quantity} is not finite at step {step + 1}, on {files}"
             advice = "if these are sound, try a lower --learning-rate"
             raise RoikitError(f"{message}; {advice}") from None
-        position.step += 1
-        position.seconds = run.clock.seconds()
-        done = position.step - position.stage_start
-        self._agree(self.pace.progress(done))
-        self.log.step(losses, rate, flush=self._validation_due() or position.progress == 1)
-        self.log.show(self.pace.seconds_left(done))
-        self._log_validation_losses()
 
-    def _agree(self, progress: float) -> None:
-        """All processes follow the leader's clock, and stop if any of them is told to."""
-        group, position = self.run.group, self.run.position
-        if every := self.run.settings.process.checkpoint_every:
-            due = position.step % every == 0
+    def _synchronise(self) -> _Decisions:
+        """The main process's progress and checkpoint timer, and whether any process must stop."""
+        group, every = self.run.group, self.run.settings.process.checkpoint_every
+        progress = self.schedule.progress(self.state.steps_in_stage + 1)
+        if every:
+            is_due = (self.state.step + 1) % every == 0
         else:
-            due = time.monotonic() - self._checkpointed > CHECKPOINT_SECONDS
-        own = [
-            progress * group.is_main,
-            due and group.is_main,
-            self._interruption.received is not None,
-        ]
-        progress, dues, signals = group.all_reduce(own)
-        position.progress = max(position.progress, progress)
-        self._checkpoint_due, self._stopping = bool(dues), bool(signals)
+            is_due = time.monotonic() - self._last_checkpoint_time > CHECKPOINT_SECONDS
+        from_main = [progress, is_due] if group.is_main else [0, 0]
+        progress, num_due, num_signals = group.all_reduce([*from_main, self.signals.is_pending])
+        return _Decisions(progress, num_due > 0, num_signals > 0)
 
-    def _attend(self) -> None:
-        """Whatever falls due between two steps. The checkpoint is last, so it covers the rest."""
-        run, position, process = self.run, self.run.position, self.run.settings.process
-        if self._validation_due() and not self._stopping:
-            self._validate()
-        ended = position.progress == 1 and not self._validation_due()
-        if ended and not (self.is_last and run.settings.run.validations):
-            file = run.folder.model if self.is_last else run.folder.stage_model(position.stage)
-            run.save_model(file)
-        every = process.snapshot_every
-        on_the_mark = position.step and every and position.step % every == 0
-        if process.snapshot_prefix and (ended or on_the_mark):
-            run.save_snapshot(process.snapshot_prefix)
+    def _log(self, losses: dict[str, float], rate: float) -> None:
+        state = self.state
+        must_flush = state.progress == 1 or state.is_validation_due(self.total_validations)
+        self.logger.log_step(losses, rate, must_flush)
+        self.logger.show_progress(self.schedule.seconds_left(state.steps_in_stage))
 
-        position.finished = ended and self.is_last
-        if ended or self._stopping or self._checkpoint_due:
-            run.save_checkpoint(self.learner.solver)
-            self._checkpointed = time.monotonic()
-        if self._stopping:
-            say(f"Stopped after step {position.step}; to go on, repeat the command with --resume")
-            self._interruption.act()
+        interval = self.run.settings.process.val_loss_seconds or 0
+        if self.val_loss_loader and time.monotonic() - self._last_val_loss_time >= interval:
+            val_losses = self.trainer.validation_losses(self.val_loss_loader[state.step])
+            self.logger.log_validation_losses(val_losses)
+            self._last_val_loss_time = time.monotonic()
 
-    def _validation_due(self) -> bool:
-        return self.is_last and self._validations_so_far() > self.run.position.validations
-
-    def _validations_so_far(self) -> int:
-        return int(self.run.position.progress * self.run.settings.run.validations)
-
-    def _validate(self) -> None:
-        run, position, began = self.run, self.run.position, time.monotonic()
-        val = run.data.val_sample(run.settings)
-        result = validate(run.detector, val, run.group, lambda: not self._interruption.received)
-        if result is None:
-            self._stopping = True
+    def _validate_if_due(self) -> None:
+        """Score the model, save it if it is the best so far, and stop early if it has stalled."""
+        run, state = self.run, self.state
+        if not state.is_validation_due(self.total_validations):
             return
-        position.validations = self._validations_so_far()
-        gained = result.merit > position.best_score or not result.scores
-        position.validations_since_gain = 0 if gained else position.validations_since_gain + 1
-        is_best = result.merit >= position.best_score
-        self.log.validation(result.scores, is_best)
+        start_time, val = time.monotonic(), run.data.val_sample(run.settings)
+        result = validate(run.detector.predictor, val, run.group, self.signals)
+        if result is None:
+            self._checkpoint_and_exit()
+
+        is_best = state.count_validation(result.main_score, self.total_validations)
+        self.logger.log_validation(result.scores, is_best)
         if is_best:
-            position.best_score = result.merit
             run.model.min_score = result.min_score or Model.min_score
             run.save_model(run.folder.model)
-        if self.log.board and val and "head" in run.model.trained:
-            self.log.board.show(sample_sheet(run.detector, val[:4], columns=2), position.step)
-        self.pace.validated_in(time.monotonic() - began)
+        if self.logger.tensorboard and val and "head" in run.model.trained:
+            picture = draw_sample_detections(run.detector, val[:4], columns=2)
+            self.logger.tensorboard.add_detections(picture, state.step)
+        self.schedule.note_validation_time(time.monotonic() - start_time)
 
-        out_of_patience = 0 < run.settings.run.patience <= position.validations_since_gain
-        if out_of_patience and position.progress < 1:
-            say(f"Stopping early: no gain in {position.validations_since_gain} validations")
-            position.progress, position.validations = 1.0, run.settings.run.validations
+        if 0 < run.settings.run.patience <= state.validations_since_gain and state.progress < 1:
+            say(f"Stopping early: no gain in {state.validations_since_gain} validations")
+            state.stop_early(self.total_validations)
 
-    def _log_validation_losses(self) -> None:
-        run, every = self.run, self.run.settings.process.val_loss_seconds
-        due = every is not None and time.monotonic() - self._rehearsed >= every
-        if due and run.group.is_main and self._val_feed:
-            self.log.validation_losses(self.learner.rehearse(self._val_feed[run.position.step]))
-            self._rehearsed = time.monotonic()
+    def _snapshot_if_due(self) -> None:
+        every = self.run.settings.process.snapshot_every
+        if every and self.state.step % every == 0 and self.state.progress < 1:
+            self.run.save_snapshot()
 
-    @cached_property
-    def _val_feed(self) -> DeviceLoader | None:
+    def _checkpoint(self) -> None:
+        self.run.save_checkpoint(self.trainer.optimiser.state_dict(), self.logger.state)
+        self._last_checkpoint_time = time.monotonic()
+
+    def _checkpoint_and_exit(self) -> NoReturn:
+        self._checkpoint()
+        say(f"Stopped after step {self.state.step}; to go on, repeat the command with --resume")
+        self.signals.exit()
+
+    def _finish_stage(self) -> None:
         run = self.run
-        if run.data.val is None:
-            return None
-        unflipped = apply(run.settings, {"batch_size": 1, "flip": False, "cache_mb": 0})
-        return DeviceLoader(run.data.val.db, unflipped, range(1), run.compute.device)
+        if not self.is_last_stage:
+            run.save_model(run.folder.stage_model(self.state.stage))
+        elif not self.total_validations:  # otherwise the best weights are already saved
+            run.save_model(run.folder.model)
+        run.save_snapshot()
+        if self.is_last_stage:
+            self.state.finish()
+        self._checkpoint()

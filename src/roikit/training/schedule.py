@@ -1,76 +1,90 @@
-"""How far through its share of the budget a stage is, from 0 to 1."""
+"""How far a stage is through its budget, from 0 to 1, and the learning rate that follows."""
 
 import math
 import time
 
 from roikit.errors import SettingsError
-from roikit.settings.training import Settings
+from roikit.settings.training import Settings, SolverSettings
 
-CLOSING_SECONDS = 3.0  # to save the model, draw the curves and leave
-DETECTION_COST = 1.0  # of training on one image; a guess until a validation is timed
+CLOSING_SECONDS = 3.0  # to save the model, draw the curves and exit
+
+
+def learning_rate(settings: SolverSettings, step: int, progress: float) -> float:
+    """The rate at a stage's `step`, from 0: a linear warm-up, under a cosine or step decay."""
+    rate = settings.learning_rate * min((step + 1) / (settings.warmup_steps + 1), 1)
+    if settings.schedule == "cosine":
+        return rate * (1 + math.cos(math.pi * progress)) / 2
+    num_drops = sum(step >= drop_step for drop_step in settings.drop_steps)
+    num_drops += step // settings.drop_every if settings.drop_every else 0
+    return rate * settings.gamma**num_drops
+
+
+def total_steps(settings: Settings, num_images: int, num_stages: int) -> int:
+    """The run's length in steps, or 0 under a budget in minutes."""
+    budget, batch_size = settings.budget, settings.batches.batch_size
+    steps = budget.steps or math.ceil((budget.epochs or 0) * num_images / batch_size)
+    if 0 < steps < num_stages:
+        raise SettingsError(f"this scheme has {num_stages} stages, so it needs as many steps")
+    return steps
 
 
 class Clock:
-    """A run's wall time, over all the commands that worked on it."""
+    """A run's wall time, summed over all the commands that worked on it."""
 
-    def __init__(self, started: float) -> None:
-        """`started` is the `time.monotonic` at which this command began."""
-        self._started = started
+    def __init__(self, start_time: float) -> None:
+        self._start_time = start_time  # by `time.monotonic`
 
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return time.monotonic() - self._start_time
 
     def add(self, seconds: float) -> None:
-        self._started -= seconds
+        self._start_time -= seconds
 
 
-class StepPace:
-    def __init__(self, steps: int, done: int) -> None:
-        self._steps, self._first = steps, done
-        self._began = time.monotonic()
+class StepSchedule:
+    """Progress through a fixed number of steps."""
 
-    def progress(self, done: int) -> float:
-        return min(done / self._steps, 1.0)
+    def __init__(self, total_steps: int, steps_done: int) -> None:
+        self._total_steps, self._first_step = total_steps, steps_done
+        self._start_time = time.monotonic()
 
-    def seconds_left(self, done: int) -> float:
-        return (time.monotonic() - self._began) * (self._steps - done) / (done - self._first)
+    def progress(self, steps_done: int) -> float:
+        return min(steps_done / self._total_steps, 1.0)
 
-    def validated_in(self, seconds: float) -> None:
-        """Steps take no account of the time."""
+    def seconds_left(self, steps_done: int) -> float:
+        seconds_per_step = (time.monotonic() - self._start_time) / (steps_done - self._first_step)
+        return seconds_per_step * (self._total_steps - steps_done)
+
+    def note_validation_time(self, seconds: float) -> None:
+        """A budget in steps reserves no time for validation."""
 
 
-class ClockPace:
-    """Spreads what is left of the schedule over the seconds that are left for steps."""
+class TimeSchedule:
+    """Progress towards a deadline, leaving time for the last validation and for closing."""
 
     def __init__(
-        self, clock: Clock, deadline: float, done: int, progress: float, val_batches: float
+        self, clock: Clock, deadline: float, steps_done: int, progress: float, val_batches: float
     ) -> None:
         self._clock, self._deadline, self._val_batches = clock, deadline, val_batches
-        self._first, self._first_progress, self._began = done, progress, clock.seconds()
+        self._first_step, self._first_progress = steps_done, progress
+        self._start_seconds = clock.seconds()
         self._validation_seconds: float | None = None
 
-    def progress(self, done: int) -> float:
-        spent, steps = self._clock.seconds() - self._began, max(done - self._first, 1)
-        # The first steps are slow while kernels are built, so their time is no guide.
-        guess = DETECTION_COST * self._val_batches * spent / max(steps, 10)
-        validation = guess if self._validation_seconds is None else self._validation_seconds
-        reserve = 1.2 * validation + spent / steps + CLOSING_SECONDS
-        available = self._deadline - self._began - reserve
+    def progress(self, steps_done: int) -> float:
+        spent = self._clock.seconds() - self._start_seconds
+        steps = max(steps_done - self._first_step, 1)
+        validation_seconds = self._validation_seconds
+        if validation_seconds is None:
+            # Assume a step's time for each batch. The first steps are slow, so they count for less.
+            validation_seconds = self._val_batches * spent / max(steps, 10)
+        reserve = 1.2 * validation_seconds + spent / steps + CLOSING_SECONDS
+        available = self._deadline - self._start_seconds - reserve
         if spent >= available:
             return 1.0
         return self._first_progress + (1 - self._first_progress) * spent / available
 
-    def seconds_left(self, done: int) -> float:
+    def seconds_left(self, steps_done: int) -> float:
         return max(self._deadline - self._clock.seconds(), 0)
 
-    def validated_in(self, seconds: float) -> None:
+    def note_validation_time(self, seconds: float) -> None:
         self._validation_seconds = seconds
-
-
-def total_steps(settings: Settings, images: int, stages: int) -> int:
-    """0 under a budget in minutes."""
-    budget = settings.budget
-    steps = budget.steps or math.ceil((budget.epochs or 0) * images / settings.batches.batch_size)
-    if 0 < steps < stages:
-        raise SettingsError(f"this scheme has {stages} stages, so it needs at least as many steps")
-    return steps

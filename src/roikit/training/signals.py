@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until a checkpoint can be written."""
+"""Ctrl-C and SIGTERM, deferred until a checkpoint can be written."""
 
 import signal
 import threading
@@ -6,30 +6,34 @@ from types import FrameType
 from typing import Any, NoReturn, Self
 
 
-class Interruption:
-    """Notes the first signal. A second Ctrl-C takes effect at once."""
+class DeferredSignals:
+    """While entered, a first signal is only noted. A second Ctrl-C takes effect at once."""
 
     def __init__(self) -> None:
-        self.received: int | None = None
-        self._before: dict[int, Any] = {}
+        self._received: int | None = None
+        self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            stops = (signal.SIGINT, signal.SIGTERM)
-            self._before = {own: signal.signal(own, self._note) for own in stops}
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous_handlers[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for own, handler in self._before.items():
-            signal.signal(own, handler)
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, handler)
 
-    def act(self) -> NoReturn:
+    @property
+    def is_pending(self) -> bool:
+        return self._received is not None
+
+    def exit(self) -> NoReturn:
         """End the run as the signal would have."""
-        if self.received == signal.SIGINT:
+        if self._received == signal.SIGINT:
             raise KeyboardInterrupt
         raise SystemExit(128 + signal.SIGTERM)
 
-    def _note(self, number: int, _: FrameType | None) -> None:
-        if self.received == number == signal.SIGINT:
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if self._received == number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.received = number
+        self._received = number

@@ -10,9 +10,8 @@ from roikit.settings.training import Scheme
 class Stage:
     name: str
     trains: tuple[str, ...]  # of backbone, rpn and head; the others stay bit-identical
-    # Where the head's RoIs come from: the RPN as it learns, the dataset, or the stage before.
-    rois: Literal["live", "stored", "handed on"] = "live"
-    restarts: Literal["nothing", "everything", "outputs"] = "nothing"  # what is learnt afresh
+    rois: Literal["rpn", "stored", "previous stage"] = "rpn"  # where the head's come from
+    resets: Literal["nothing", "everything", "outputs"] = "nothing"  # what is learnt afresh
     ends_at: float = 1.0  # as a share of the whole budget
 
 
@@ -24,8 +23,8 @@ SCHEMES: dict[Scheme, tuple[Stage, ...]] = {
     "fast-rcnn": (Stage("fast-rcnn", _EVERYTHING, "stored"),),
     "alternating": (
         Stage("rpn", ("backbone", "rpn"), ends_at=0.25),
-        Stage("fast-rcnn", ("backbone", "head"), "handed on", "everything", ends_at=0.6),
+        Stage("fast-rcnn", ("backbone", "head"), "previous stage", "everything", ends_at=0.6),
         Stage("rpn on the shared trunk", ("rpn",), ends_at=0.8),
-        Stage("head on the shared trunk", ("head",), "handed on", "outputs"),
+        Stage("head on the shared trunk", ("head",), "previous stage", "outputs"),
     ),
 }

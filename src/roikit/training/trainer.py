@@ -1,9 +1,10 @@
 """One step of training, the same however a batch is split among processes and passes."""
 
-import contextlib
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from roikit.model.faster_rcnn import FasterRCNN
@@ -11,16 +12,18 @@ from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.training import Settings
-from roikit.training.loader import Inputs
-from roikit.training.optim.optimizer import Optimizer
+from roikit.training.loader import DeviceBatch
+from roikit.training.optim.optimiser import Optimiser
 from roikit.utils.rng import Purpose
 
 
-class NotFinite(ArithmeticError):
-    """Raised in every process, before any weight changes."""
+class NotFiniteError(ArithmeticError):
+    """The loss or the gradient is not finite. Every process raises it, before weights change."""
 
 
 class Trainer:
+    """Trains `parts` of a network, such as "rpn", and leaves the rest as it is."""
+
     def __init__(
         self,
         network: FasterRCNN,
@@ -29,44 +32,45 @@ class Trainer:
         compute: Compute,
         group: ProcessGroup,
     ) -> None:
-        """Only `parts` of the network, such as "rpn", will change."""
         self._network = compute.place(network)
-        self._parts, self._settings, self._compute, self._team = parts, settings, compute, group
+        self._parts, self._settings, self._compute, self._group = parts, settings, compute, group
         network.train_only(parts)
-        self.solver = Optimizer(network, settings.solver, compute)
-        self._parallel = DistributedDataParallel(network) if group.world_size > 1 else None
+        self.optimiser = Optimiser(network, settings.solver, compute)
+        self._ddp = DistributedDataParallel(network) if group.world_size > 1 else None
 
-    def learn(self, share: Inputs, step: int, rate: float) -> dict[str, float]:
-        """The whole batch's losses, from this process's `share` of it."""
+    def train_step(self, shard: DeviceBatch, step: int, rate: float) -> dict[str, float]:
+        """Update the weights from this process's `shard`, and return the whole batch's losses."""
+        group, settings = self._group, self._settings
         if self._network.settings.head.dropout:
-            own_turn = step * self._team.world_size + self._team.rank
-            seed_torch(self._settings.run.seed, Purpose.DROPOUT, own_turn)
-        passes = share.split(self._settings.process.accumulate)
-        weighted = []
-        for inputs in passes:
-            parallel = self._parallel
-            more_to_come = parallel and inputs is not passes[-1]
-            with parallel.no_sync() if parallel and more_to_come else contextlib.nullcontext():
-                losses = self._losses(parallel or self._network, inputs)
-                weight = len(inputs.sizes) / self._settings.batches.batch_size
-                weighted.append(torch.stack(list(losses.values())) * weight)
-                # The processes' gradients are averaged, and these weights are meant for a sum.
-                self.solver.backward(weighted[-1].sum() * self._team.world_size)
+            seed_torch(settings.run.seed, Purpose.DROPOUT, step * group.world_size + group.rank)
+        micro_batches = shard.split(settings.process.accumulate)
+        weighted_losses = []
+        for micro_batch in micro_batches:
+            with self._gradient_sync(enabled=micro_batch is micro_batches[-1]):
+                losses = self._losses(self._ddp or self._network, micro_batch)
+                weight = len(micro_batch.images) / settings.batches.batch_size
+                weighted_losses.append(torch.stack(list(losses.values())) * weight)
+                # DDP averages the processes' gradients, but these weights are meant for a sum.
+                self.optimiser.backward(weighted_losses[-1].sum() * group.world_size)
 
-        own = torch.cat([torch.stack(weighted).detach().sum(dim=0), self.solver.clip()[None]])
-        *values, norm = self._team.all_reduce(own.tolist())
-        if not math.isfinite(sum(values) + norm):
-            raise NotFinite("gradient" if math.isfinite(sum(values)) else "loss")
-        self.solver.step(rate)
-        return dict(zip(losses, values, strict=True))
+        shard_losses = torch.stack(weighted_losses).detach().sum(dim=0)
+        figures = torch.cat([shard_losses, self.optimiser.clip_gradients()[None]])
+        *batch_losses, gradient_norm = group.all_reduce(figures.tolist())
+        if not math.isfinite(sum(batch_losses) + gradient_norm):
+            raise NotFiniteError("gradient" if math.isfinite(sum(batch_losses)) else "loss")
+        self.optimiser.step(rate)
+        return dict(zip(losses, batch_losses, strict=True))
 
     @torch.no_grad()
-    def rehearse(self, inputs: Inputs) -> dict[str, float]:
-        """The losses, without learning from them."""
-        return {name: float(own) for name, own in self._losses(self._network, inputs).items()}
+    def validation_losses(self, batch: DeviceBatch) -> dict[str, float]:
+        """A batch's losses, with no update."""
+        return {name: float(loss) for name, loss in self._losses(self._network, batch).items()}
 
-    def _losses(self, module: torch.nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
+    def _losses(self, module: nn.Module, batch: DeviceBatch) -> dict[str, Tensor]:
         if not self._network.training:
             module.train()
         with self._compute.autocast():
-            return module(*inputs, self._parts)
+            return module(*batch, self._parts)
+
+    def _gradient_sync(self, enabled: bool) -> AbstractContextManager[None]:
+        return self._ddp.no_sync() if self._ddp and not enabled else nullcontext()

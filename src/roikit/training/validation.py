@@ -1,64 +1,60 @@
 """Scoring a model during its run."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from roikit.inference import Detector
+from roikit.inference.predictor import Predictor
 from roikit.metrics import proposal_recall, voc
 from roikit.metrics.evaluation import detect
 from roikit.roidb import RoiDB
 from roikit.runtime.process_group import ProcessGroup
+from roikit.training.signals import DeferredSignals
 from roikit.viz import drawing
 
 PROPOSALS_SCORED = 100
 
 
-class Validation(NamedTuple):
-    # The last is a mean over ten IoU thresholds. It is the steadier, so it picks the best weights.
-    scores: dict[str, float]
+class ValidationResult(NamedTuple):
+    scores: dict[str, float]  # ap50 and ap; for an RPN alone, recall50 and recall
     min_score: float | None = None  # the threshold with the best F1
 
     @property
-    def merit(self) -> float:
-        return next(reversed(self.scores.values()), 0.0)
+    def main_score(self) -> float | None:
+        """The score that picks the best weights: the mean over ten IoUs, which is the steadier."""
+        return self.scores.get("ap", self.scores.get("recall"))
 
 
 def validate(
-    detector: Detector, db: RoiDB | None, group: ProcessGroup, going_on: Callable[[], bool]
-) -> Validation | None:
-    """By AP or, for an RPN alone, by recall. None if some process stopped `going_on` first."""
+    predictor: Predictor, db: RoiDB | None, group: ProcessGroup, signals: DeferredSignals
+) -> ValidationResult | None:
+    """The model's scores on `db`, or None if a signal interrupted some process."""
     if db is None:
-        return Validation({})
-    detects = "head" in detector.predictor.model.trained
-
-    def work() -> Iterator[Any]:
-        own = db[group.shard(len(db))]
-        found = (
-            detect(detector.predictor, own)
-            if detects
-            else detector.predictor.propose(own.paths, PROPOSALS_SCORED)
-        )
-        return itertools.takewhile(lambda _: going_on(), found)
-
-    results = group.all_gather(work())
+        return ValidationResult({})
+    shard, has_head = db[group.shard(len(db))], "head" in predictor.model.trained
+    outputs: Iterator[Any] = (
+        detect(predictor, shard) if has_head else predictor.propose(shard.paths, PROPOSALS_SCORED)
+    )
+    results = group.all_gather(itertools.takewhile(lambda _: not signals.is_pending, outputs))
     if len(results) < len(db):
         return None
-    if not detects:
-        recalls = list(proposal_recall(db.with_proposals(results)).get("all", {0.5: 0.0}).values())
-        return Validation({"recall50": recalls[0], "recall": float(np.mean(recalls))})
+    if not has_head:
+        by_iou = proposal_recall(db.with_proposals(results)).get("all", {0.5: 0.0})
+        mean_recall = float(np.mean(list(by_iou.values())))
+        return ValidationResult({"recall50": by_iou[0.5], "recall": mean_recall})
     ranking = voc.rank(db, results)
-    areas, best = voc.mean_areas(db, ranking), voc.best_threshold(db, ranking)
-    scores = {"ap50": float(areas[0]), "ap": float(areas.mean())}
-    return Validation(scores, best[0] if best else None)
+    ap_by_iou, best = voc.mean_areas(db, ranking), voc.best_threshold(db, ranking)
+    scores = {"ap50": float(ap_by_iou[0]), "ap": float(ap_by_iou.mean())}
+    return ValidationResult(scores, best[0] if best else None)
 
 
-def sample_sheet(detector: Detector, db: RoiDB, columns: int) -> np.ndarray:
-    """(H, W, 3): each image of `db` with its detections."""
+def draw_sample_detections(detector: Detector, db: RoiDB, columns: int) -> np.ndarray:
+    """(H, W, 3): a grid of the images of `db`, each with its detections."""
     pictures = []
-    for record, found in zip(db, detector.predictor.detect_dataset(db), strict=True):
-        sure = found[found.scores >= detector.min_score]
-        pictures.append(drawing.draw_detections(record.image(), sure, detector.classes))
+    for record, detections in zip(db, detector.predictor.detect_dataset(db), strict=True):
+        confident = detections[detections.scores >= detector.min_score]
+        pictures.append(drawing.draw_detections(record.image(), confident, detector.classes))
     return drawing.contact_sheet(pictures, columns)

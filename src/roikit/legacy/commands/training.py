@@ -54,7 +54,7 @@ def train_net(arguments: Sequence[str]) -> None:
         solver.ignored.append("--solver")
     if parsed.rand:
         cfg.RNG_SEED = secrets.randbits(31)
-    if solver.stage.rois == "live" and not cfg.TRAIN.HAS_RPN:
+    if solver.stage.rois == "rpn" and not cfg.TRAIN.HAS_RPN:
         warn("this network has an RPN, so TRAIN.HAS_RPN is turned on; is --cfg missing?")
         cfg.TRAIN.update(HAS_RPN=True, PROPOSAL_METHOD="gt", IMS_PER_BATCH=1)
     imdb, roidb = combined_roidb(parsed.imdb)

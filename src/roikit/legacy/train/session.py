@@ -1,4 +1,4 @@
-"""One of the originals' training runs, carried out by our loop."""
+"""One of the originals' training runs, in our loop."""
 
 import os
 import time
@@ -15,17 +15,16 @@ from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.train.recipe import Recipe, table_of
 from roikit.legacy.train.solver_file import SolverFile
-from roikit.settings.flat import apply, gather
-from roikit.settings.training import Settings
-from roikit.training.initial_weights import read_start
-from roikit.training.run import Request, run_training
-from roikit.training.state import snapshot_path, snapshots
+from roikit.settings.flat import gather
+from roikit.training.initial_weights import read_initial_weights
+from roikit.training.launch import TrainRequest, run_training
+from roikit.training.run import snapshot_path
 from roikit.utils.console import say, warn
 from roikit.utils.files import StrPath
 
 
 def gpu_or_cpu() -> str:
-    """The originals assume a GPU. Under torchrun, each process takes its own."""
+    """The device to use: `cfg`'s GPU or, under torchrun, this process's; else the CPU."""
     if not torch.cuda.is_available():
         return "cpu"
     return "cuda" if "LOCAL_RANK" in os.environ else f"cuda:{cfg.get('GPU_ID', 0)}"
@@ -49,11 +48,11 @@ class Session:
         self._steps = 0
 
     def train(self, steps: int, resume: bool, only_last: bool = False) -> list[str]:
-        """The paths of the snapshots. Checkpoints and logs go in a folder beside them."""
+        """Train, and return the snapshots' paths. Checkpoints and logs go beside them."""
         given = self._settings() | {"steps": steps, "resume": resume, "overwrite": True}
         given |= {"snapshots_kept": 1} if only_last else {}
         val = table_of(self.val_roidb, with_proposals=False) if self.val_roidb else None
-        request = Request(
+        request = TrainRequest(
             self._db, val, gather(None, given), f"{self._prefix}_run", stages=[self.solver.stage]
         )
         try:
@@ -63,22 +62,21 @@ class Session:
                 raise
             cause = str(error).rpartition(";")[0]
             raise RoikitError(f"{cause}; to start afresh, change EXP_DIR or the tag") from None
-        self._model, self._steps = run.model, run.position.step
+        self._model, self._steps = run.model, run.state.step
         if run.group.is_main and not snapshot_path(self._prefix, self._steps).exists():
             self.snapshot()
         every = given["snapshot_every"] or self._steps
-        ours = {
-            snapshot_path(self._prefix, n) for n in (*range(0, self._steps, every)[1:], self._steps)
-        }
-        return [str(own) for own in snapshots(self._prefix, self._steps) if own in ours]
+        steps_saved = [*range(every, self._steps, every), self._steps]
+        paths = [snapshot_path(self._prefix, step) for step in steps_saved]
+        return [str(path) for path in paths if path.exists()]
 
     def snapshot(self) -> Path:
-        """Of the weights as they stand."""
+        """Write the current weights as a snapshot, and return its path."""
         if self._model is None:
             given = gather(None, self._settings())
-            start = read_start(apply(Settings(), given).run, given, "fast")
-            settings = fitting.resolve(self._db, {**start.implied, **given})
-            self._model = Model(start.network(settings, self._db.classes), self._db.classes)
+            weights, classes = read_initial_weights(given), self._db.classes
+            settings = fitting.resolve(self._db, weights.with_given(given))
+            self._model = Model(weights.build_network(settings, classes), classes)
         path = snapshot_path(self._prefix, self._steps)
         self._model.save(path)
         return path

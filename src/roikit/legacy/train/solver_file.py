@@ -37,7 +37,7 @@ _NEEDED_BY_POLICY = {
 
 # The list that the originals train on holds the proposals, so here they count as stored.
 _ALTERNATING = [
-    replace(stage, rois="stored") if stage.rois == "handed on" else stage
+    replace(stage, rois="stored") if stage.rois == "previous stage" else stage
     for stage in SCHEMES["alternating"]
 ]
 

@@ -1,5 +1,6 @@
 """The picture of a run's losses and validation scores."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     panels = (("losses", "Training losses", ""), ("validation", "Validation", "o"))
     for axes, (key, title, marker) in zip(figure.subplots(1, 2, sharex=True), panels, strict=True):
-        own = [record for record in records if key in record]
-        for name in dict.fromkeys(name for record in own for name in record[key]):
-            points = [(record["step"], record[key][name]) for record in own if name in record[key]]
+        series = defaultdict(list)
+        for record in records:
+            for name, value in record.get(key, {}).items():
+                series[name].append((record["step"], value))
+        for name, points in series.items():
             axes.plot(*zip(*points, strict=True), marker=marker, label=name)
         axes.set(title=title, xlabel="step")
         axes.set_ylim(0, 1.02 if key == "validation" else None)

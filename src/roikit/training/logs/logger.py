@@ -3,42 +3,46 @@
 import json
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from roikit.settings.training import ProcessSettings
-from roikit.training.checkpoint import Position
+from roikit.training.checkpoint import LogState
 from roikit.training.folder import RunFolder
-from roikit.training.logs.tensorboard import Board
+from roikit.training.logs.tensorboard import TensorBoardWriter
+from roikit.training.state import TrainState
 from roikit.utils.console import console, say
 from roikit.utils.files import write_text
 
 STEPS_PER_RECORD = 10
 
-Figures = Mapping[str, float]
 
-
-class Log:
-    """Its state is in the run's `position`, so a resumed run logs what an unbroken one would."""
+class Logger:
+    """Reports on `train_state`. With no `folder`, as outside the main process, it writes none."""
 
     def __init__(
-        self, folder: RunFolder | None, position: Position, settings: ProcessSettings
+        self,
+        folder: RunFolder | None,
+        train_state: TrainState,
+        state: LogState,
+        settings: ProcessSettings,
     ) -> None:
-        """With no `folder`, nothing is written."""
-        self._folder, self._position, self._settings = folder, position, settings
-        self._latest = ""
-        self.board = (
-            Board(folder.tensorboard, position.step) if folder and settings.tensorboard else None
-        )
-        if folder:
-            kept = read_records(folder)[: position.records]
-            write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in kept))
-            position.records = len(kept)
+        self.state = state
+        self._folder, self._train_state, self._settings = folder, train_state, settings
+        self._latest_losses = ""
+        self.tensorboard = None
+        if folder and settings.tensorboard:
+            self.tensorboard = TensorBoardWriter(folder.tensorboard, train_state.step)
+        if folder:  # drop what was logged after the checkpoint
+            records = read_records(folder.metrics)[: state.records]
+            write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in records))
+            state.records = len(records)
         columns = (BarColumn(bar_width=16), TaskProgressColumn(), TextColumn("{task.description}"))
-        watched = console.is_terminal and not console.quiet
+        is_hidden = console.quiet or not console.is_terminal
         self._bar = Progress(
-            *columns, console=console, transient=True, refresh_per_second=2, disable=not watched
+            *columns, console=console, transient=True, refresh_per_second=2, disable=is_hidden
         )
         self._task = self._bar.add_task("", total=1)
 
@@ -49,58 +53,55 @@ class Log:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
-        if self.board:
-            self.board.close()
+        if self.tensorboard:
+            self.tensorboard.close()
 
-    def step(self, losses: dict[str, float], rate: float, flush: bool) -> None:
-        """Note one step. A record holds the mean losses since the one before."""
-        step, recent = self._position.step, self._position.unlogged
-        recent.append(losses)
-        prints = self._settings.print_every and step % self._settings.print_every == 0
-        if step % STEPS_PER_RECORD == 0 or flush or prints:
-            means = {name: sum(own[name] for own in recent) / len(recent) for name in losses}
-            recent.clear()
-            self._write(rate=rate, loss=sum(means.values()), losses=means)
-            self._latest = _listed(means, 2)
-        if prints:
-            self._say(f"rate {rate:.3g}")
+    def log_step(self, losses: dict[str, float], rate: float, must_flush: bool) -> None:
+        """Note one step's losses, and now and then write their means since the last record."""
+        step, pending = self._train_state.step, self.state.unlogged
+        pending.append(losses)
+        must_print = self._settings.print_every and step % self._settings.print_every == 0
+        if step % STEPS_PER_RECORD == 0 or must_flush or must_print:
+            means = {name: sum(entry[name] for entry in pending) / len(pending) for name in losses}
+            pending.clear()
+            self._write_record(rate=rate, loss=sum(means.values()), losses=means)
+            self._latest_losses = _format(means, decimals=2)
+        if must_print:
+            self._print_line(f"rate {rate:.3g}")
 
-    def show(self, seconds_left: float) -> None:
-        left = str(timedelta(seconds=round(seconds_left))).removeprefix("0:")
-        description = f"{left} left  {self._latest}"
-        self._bar.update(self._task, completed=self._position.progress, description=description)
+    def log_validation(self, scores: Mapping[str, float], is_best: bool) -> None:
+        self._write_record(validation=scores)
+        self._print_line(_format(scores, decimals=3) + ("  (best)" if is_best and scores else ""))
 
-    def validation(self, scores: Figures, best: bool) -> None:
-        self._write(validation=scores)
-        self._say(_listed(scores, 3) + ("  (best)" if best and scores else ""))
+    def log_validation_losses(self, losses: Mapping[str, float]) -> None:
+        self._write_record(validation_losses=losses)
+        say(f"step {self._train_state.step}  validation losses: {_format(losses, decimals=2)}")
 
-    def validation_losses(self, losses: Figures) -> None:
-        self._write(validation_losses=losses)
-        say(f"step {self._position.step}  validation losses: {_listed(losses, 2)}")
+    def show_progress(self, seconds_left: float) -> None:
+        time_left = str(timedelta(seconds=round(seconds_left))).removeprefix("0:")
+        description = f"{time_left} left  {self._latest_losses}"
+        self._bar.update(self._task, completed=self._train_state.progress, description=description)
 
-    def _say(self, news: str) -> None:
-        position = self._position
-        say(f"step {position.step}  {position.seconds:.0f} s  {self._latest}  {news}".rstrip())
+    def _print_line(self, text: str) -> None:
+        state = self._train_state
+        say(f"step {state.step}  {state.seconds:.0f} s  {self._latest_losses}  {text}".rstrip())
 
-    def _write(self, **values: Any) -> None:
-        record = {
-            "step": self._position.step,
-            "seconds": round(self._position.seconds, 2),
-            **values,
-        }
-        self._position.records += 1
+    def _write_record(self, **values: Any) -> None:
+        state = self._train_state
+        record = {"step": state.step, "seconds": round(state.seconds, 2), **values}
+        self.state.records += 1
         if self._folder:
             with self._folder.metrics.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
-        if self.board:
-            self.board.add(record)
+        if self.tensorboard:
+            self.tensorboard.add_record(record)
 
 
-def read_records(folder: RunFolder) -> list[dict[str, Any]]:
-    """A last line that a killed run left unfinished is dropped."""
-    text = folder.metrics.read_text(encoding="utf-8") if folder.metrics.exists() else ""
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """The records of a metrics file, less a last line that a killed run left unfinished."""
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
-def _listed(figures: Figures, places: int) -> str:
-    return "  ".join(f"{name} {value:.{places}f}" for name, value in figures.items())
+def _format(figures: Mapping[str, float], decimals: int) -> str:
+    return "  ".join(f"{name} {value:.{decimals}f}" for name, value in figures.items())

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from roikit.utils.extras import require
 
+class TensorBoardWriter:
+    """Writes from `step` on, hiding whatever an interrupted run wrote after it."""
 
-class Board:
     def __init__(self, folder: Path, step: int) -> None:
-        """Whatever an interrupted run wrote after `step` is hidden."""
-        require("tensorboard", "tensorboard")
         from torch.utils.tensorboard import SummaryWriter
 
         self._writer = SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10)
 
-    def add(self, record: Mapping[str, Any]) -> None:
+    def add_record(self, record: Mapping[str, Any]) -> None:
         for key, value in record.items():
-            named = value.items() if isinstance(value, dict) else [("", value)]
-            for name, number in named if key != "step" else ():
-                self._writer.add_scalar(f"{key}/{name}".rstrip("/"), number, record["step"])
+            if isinstance(value, dict):
+                for name, number in value.items():
+                    self._writer.add_scalar(f"{key}/{name}", number, record["step"])
+            elif key != "step":
+                self._writer.add_scalar(key, value, record["step"])
 
-    def show(self, picture: np.ndarray, step: int) -> None:
+    def add_detections(self, picture: np.ndarray, step: int) -> None:
         self._writer.add_image("detections", picture, step, dataformats="HWC")
 
     def close(self) -> None:

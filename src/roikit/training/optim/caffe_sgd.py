@@ -16,6 +16,6 @@ class CaffeSgd(torch.optim.Optimizer):
                 state = self.state[weights]
                 if not state:
                     state["velocity"] = torch.zeros_like(weights)
-                pull = weights.grad.add_(weights, alpha=group["weight_decay"])
-                state["velocity"].mul_(group["momentum"]).add_(pull, alpha=group["lr"])
+                gradient = weights.grad.add_(weights, alpha=group["weight_decay"])
+                state["velocity"].mul_(group["momentum"]).add_(gradient, alpha=group["lr"])
                 weights.sub_(state["velocity"])
