@@ -19,7 +19,7 @@ def data(tmp_path, monkeypatch):
     return tmp_path / "data"
 
 
-def edit_unseen(file, old, new):
+def edit_keeping_mtime(file, old, new):
     before = file.stat()
     file.write_text(file.read_text().replace(old, new))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -35,9 +35,9 @@ def test_a_second_load_parses_nothing_and_writes_nothing_in_the_dataset(data, mo
 @pytest.mark.skipif(os.name == "nt", reason="Windows reports no change time")
 def test_edits_that_keep_size_and_time_are_noticed(data):
     roikit.load(data, "train")
-    edit_unseen(data / "a.xml", "cat", "bat")
+    edit_keeping_mtime(data / "a.xml", "cat", "bat")
     assert objects_by_name(roikit.load(data, "train"))["a.jpg"][0][0] == "bat"
-    edit_unseen(data / "train.txt", "a", "b")
+    edit_keeping_mtime(data / "train.txt", "a", "b")
     assert list(objects_by_name(roikit.load(data, "train"))) == ["b.jpg"]
 
 
@@ -59,7 +59,7 @@ def test_a_damaged_entry_is_rebuilt(data, tmp_path, damage):
     assert entry.read_bytes() != broken
 
 
-def test_a_cache_that_cannot_be_written_is_done_without(data, monkeypatch):
+def test_a_cache_that_cannot_be_written_is_skipped(data, monkeypatch):
     monkeypatch.setenv("ROIKIT_CACHE", str(data / "a.jpg" / "cache"))
     assert len(roikit.load(data)) == 2
 
@@ -67,5 +67,5 @@ def test_a_cache_that_cannot_be_written_is_done_without(data, monkeypatch):
 def test_processes_may_race(data, tmp_path):
     code = "import roikit, sys; assert len(roikit.load(sys.argv[1])) == 2"
     racers = [subprocess.Popen([sys.executable, "-c", code, data]) for _ in range(3)]
-    assert [own.wait() for own in racers] == [0, 0, 0]
+    assert [racer.wait() for racer in racers] == [0, 0, 0]
     assert len(list((tmp_path / "cache").iterdir())) == 1

@@ -13,7 +13,7 @@ CASES = Path(__file__).parents[1] / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
 
 
-def named(outcome):
+def cases_with(outcome):
     return [name for name, case in EXPECTED.items() if case["outcome"] == outcome]
 
 
@@ -24,12 +24,12 @@ def assert_as_expected(db, case):
         image = case["images"][record.path.name]
         assert (record.width, record.height) == (image["width"], image["height"])
         columns = (record.labels, record.boxes.round(3).tolist(), record.difficult, record.crowd)
-        found = [(db.classes[k].casefold(), *rest) for k, *rest in zip(*columns, strict=True)]
-        wanted = [(o["class"], o["box"], o["difficult"], o["crowd"]) for o in image["objects"]]
-        assert sorted(found) == sorted(wanted)
+        actual = [(db.classes[k].casefold(), *rest) for k, *rest in zip(*columns, strict=True)]
+        expected = [(o["class"], o["box"], o["difficult"], o["crowd"]) for o in image["objects"]]
+        assert sorted(actual) == sorted(expected)
 
 
-@pytest.mark.parametrize("name", named("loads"))
+@pytest.mark.parametrize("name", cases_with("loads"))
 def test_case_loads(name, tmp_path):
     case = EXPECTED[name]
     db = roikit.load(shutil.copytree(CASES / name, tmp_path / "data"), case["split"])
@@ -51,7 +51,7 @@ def test_case_loads(name, tmp_path):
         assert pixels[outside].mean() < 80
 
 
-@pytest.mark.parametrize("name", named("refused"))
+@pytest.mark.parametrize("name", cases_with("refused"))
 def test_case_is_refused(name, tmp_path):
     case = EXPECTED[name]
     folder = shutil.copytree(CASES / name, tmp_path / "data")

@@ -41,7 +41,7 @@ def test_a_round_trip_keeps_boxes_classes_and_splits(tmp_path, cli, formats):
 def test_pycocotools_opens_the_output(shapes, tmp_path, cli):
     cli("convert", shapes, tmp_path, "--to", "coco")
     index, db = COCO(tmp_path / "annotations/instances_val.json"), roikit.load(shapes, "val")
-    assert (len(index.imgs), len(index.anns)) == (4, sum(len(own.boxes) for own in db))
+    assert (len(index.imgs), len(index.anns)) == (4, sum(len(record.boxes) for record in db))
 
 
 def test_it_says_what_is_lost_and_overwrites_nothing(tmp_path, cli):
@@ -57,4 +57,5 @@ def test_names_in_annotations_lead_nowhere_outside(tmp_path, cli):
     write_text(tmp_path / "in/deep/instances.json", json.dumps(document))
     before = set(tmp_path.rglob("*"))
     assert cli("convert", tmp_path / "in/deep", tmp_path / "out", "--to", "voc")[0] == 0
-    assert all(own.is_relative_to(tmp_path / "out") for own in set(tmp_path.rglob("*")) - before)
+    created = set(tmp_path.rglob("*")) - before
+    assert all(path.is_relative_to(tmp_path / "out") for path in created)

@@ -25,7 +25,7 @@ def test_a_devkit_is_found_a_few_folders_down_and_its_masks_are_not_images(tmp_p
     assert names(roikit.load(root / "Annotations", "test")) == ["b.jpg"]
 
 
-def test_two_devkits_are_two_readings(tmp_path):
+def test_two_devkits_are_ambiguous(tmp_path):
     for year in ("VOC2007", "VOC2012"):
         write_devkit(tmp_path / year, {"train": "a\n"})
     with pytest.raises(roikit.DataError, match=r"VOC2007 and .*VOC2012; name one"):
@@ -46,14 +46,14 @@ def test_an_unknown_split_names_the_known_ones(shapes):
         roikit.load(shapes, "tset")
 
 
-def test_a_fault_in_one_split_does_not_stop_another(tmp_path):
+def test_an_error_in_one_split_does_not_stop_another(tmp_path):
     write_voc(tmp_path / "train/a.jpg")
     write_voc(tmp_path / "test/b.jpg").write_text("<annotation>")
     assert names(roikit.load(tmp_path, "train")) == ["a.jpg"]
 
 
 @pytest.mark.parametrize("folders", [("train", "val"), ("day1", "day2")])
-def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path, folders):
+def test_a_missing_image_is_not_replaced_by_one_of_the_same_name(tmp_path, folders):
     for folder in folders:
         for name in "12":
             write_voc(tmp_path / folder / f"{name}.jpg")
@@ -107,7 +107,7 @@ def test_coco_splits_that_number_their_classes_differently_agree_by_name(tmp_pat
     assert val[0].path.parent.name == "val"
 
 
-def test_two_formats_are_two_readings(tmp_path):
+def test_two_formats_are_ambiguous(tmp_path):
     write_voc(tmp_path / "a.jpg", [CAT])
     write_coco(tmp_path / "labels.json", {"a.jpg": [DOG]})
     with pytest.raises(roikit.DataError, match=r"VOC .* or COCO .*--format"):
@@ -115,7 +115,7 @@ def test_two_formats_are_two_readings(tmp_path):
     assert objects_by_name(roikit.load(tmp_path, format="coco")) == {"a.jpg": [DOG]}
 
 
-def test_two_versions_of_the_labels_are_two_readings(tmp_path):
+def test_two_versions_of_the_labels_are_ambiguous(tmp_path):
     write_image(tmp_path / "a.jpg")
     write_coco(tmp_path / "v1.json", {"a.jpg": [CAT]})
     write_coco(tmp_path / "v2.json", {"a.jpg": [DOG]})

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import roikit
+from roikit.datasets import cache
 from roikit.utils import limits
 
 from support import CAT, DOG, coco_document, voc_text, write_image, write_text, write_voc
@@ -39,6 +40,14 @@ EDITS = st.tuples(
 )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_wait_for_the_file_clock():
+    """The cache waits in order to notice later edits, and no folder here is loaded twice."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "FILE_CLOCK_TICK", 0)
+        yield
+
+
 def assert_loads_or_refuses(folder):
     try:
         db = roikit.load(folder)
@@ -55,9 +64,9 @@ def assert_loads_or_refuses(folder):
 @given(edits=st.lists(EDITS, min_size=1, max_size=3))
 def test_edited_bytes(tmp_path_factory, name, edits):
     folder, data = tmp_path_factory.mktemp("mutant"), VALID[name].encode()
-    for place, length, new in edits:
-        place %= len(data) + 1
-        data = data[:place] + new + data[place + length :]
+    for position, length, new in edits:
+        position %= len(data) + 1
+        data = data[:position] + new + data[position + length :]
     write_image(folder / "a.jpg")
     if name == "data.yaml":
         write_text(folder / "a.txt", VALID["a.txt"])
@@ -67,7 +76,7 @@ def test_edited_bytes(tmp_path_factory, name, edits):
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda own: st.lists(own, max_size=4),
+    lambda items: st.lists(items, max_size=4),
     max_leaves=5,
 )
 

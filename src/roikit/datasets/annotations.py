@@ -1,7 +1,5 @@
-"""What every reader produces: labels as they were written, before any image is opened."""
+"""What every format's reader produces: labels as written, before any image is opened."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,13 +7,15 @@ from typing import Literal, NamedTuple
 from roikit.errors import Problem
 from roikit.images import Size
 
-Corners = tuple[float, float, float, float]
+Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 
-# "edges" are our own coordinates, "ordinals" count pixels from 1, "fractions" run from 0 to 1.
-Units = Literal["edges", "ordinals", "fractions"]
+# "pixels" are roikit's pixel edges, "one_based" are inclusive indices, "normalised" run 0 to 1.
+Units = Literal["pixels", "one_based", "normalised"]
 
 
 class Label(NamedTuple):
+    """One labelled object. `name` is its class."""
+
     name: str
     corners: Corners
     difficult: bool = False
@@ -24,93 +24,42 @@ class Label(NamedTuple):
 
 
 @dataclass(slots=True)
-class Entry:
-    """One image's labels."""
+class ImageAnnotation:
+    """One image's labels, and the errors met in reading them."""
 
-    source: Path  # the file that holds them
-    name: str  # what that file calls the image
+    source: Path  # the label file
+    name: str  # the image, as that file names it
     id: int | str
     units: Units
     image: Path | None = None
-    implied: bool = False  # no file speaks of this image, and the format takes it as background
     size: Size | None = None  # as declared
+    implicit: bool = False  # the image has no label file, and the format takes it as background
+    shares_file: bool = False  # the label file covers many images, so messages must name this one
     labels: list[Label] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)
 
     def problem(self, kind: str, message: str, box: Corners | None = None) -> Problem:
-        """A fault in these labels. Where one file describes many images, it says which."""
-        where = f"{self.name}: " if self.source.suffix.lower() == ".json" else ""
+        prefix = f"{self.name}: " if self.shares_file else ""
         image = str(self.image) if self.image else None
-        return Problem(kind, str(self.source), where + message, image, box)
+        return Problem(kind, str(self.source), prefix + message, image, box)
 
-    def refuse(self, kind: str, message: str) -> None:
+    def add_error(self, kind: str, message: str) -> None:
         self.errors.append(self.problem(kind, message))
 
 
-@dataclass
-class Contents:
-    """All that one part holds. Its own problems are those that belong to no single image."""
+Entry = ImageAnnotation
 
-    entries: list[Entry] = field(default_factory=list)
-    classes: dict[str, int | str] = field(default_factory=dict)  # declared names and their ids
+
+@dataclass
+class AnnotationSet:
+    """Many images' annotations, with the problems that belong to no single image."""
+
+    annotations: list[ImageAnnotation] = field(default_factory=list)
+    category_ids: dict[str, int | str] = field(default_factory=dict)  # by declared class name
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
-    def extend(self, other: "Contents") -> None:
-        self.entries += other.entries
+    def extend(self, other: "AnnotationSet") -> None:
+        self.annotations += other.annotations
         self.errors += other.errors
         self.warnings += other.warnings
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """A COCO file, or a folder of label files."""
-
-    origin: Path
-    split: str | None  # as the dataset spells it, such as "valid" or "train2017"
-    read: Callable[[], Contents]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """One reading of a folder. A split is either some of the parts, or lists of images."""
-
-    parts: list[Part]
-    lists: dict[str, list[Path]] = field(default_factory=dict)
-
-    @property
-    def splits(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.lists, *(part.split for part in self.parts if part.split)])
-        )
-
-
-def number(value: object, what: str) -> float:
-    """A finite number, from a number or from text. The `ValueError` says what was wrong."""
-    if value is None or value == "":
-        raise ValueError(f"{what} is missing")
-    try:
-        result = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        result = math.nan
-    if not math.isfinite(result) or isinstance(value, bool):
-        raise ValueError(f"{what} is {value!r:.40}, which is not a number")
-    return result
-
-
-def flag(value: object, what: str) -> bool:
-    word = str(value).strip().lower()
-    if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
-        return False
-    if word in ("1", "1.0", "true", "yes"):
-        return True
-    raise ValueError(f"{what} is {value!r:.40}, but must be 0 or 1")
-
-
-def declared_size(width: object, height: object) -> Size | None:
-    """Tools write 0, -1 or nothing when they do not know the size; the pixels decide anyway."""
-    try:
-        size = round(number(width, "width")), round(number(height, "height"))
-    except ValueError:
-        return None
-    return size if 0 < min(size) <= max(size) < 2**31 else None

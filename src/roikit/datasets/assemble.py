@@ -1,4 +1,4 @@
-"""From entries to the table."""
+"""Building a RoiDB from image annotations."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from roikit import boxes
 from roikit.datasets import repair
-from roikit.datasets.annotations import Contents, Entry, Label
+from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
 from roikit.datasets.classes import ClassList
 from roikit.errors import DataError, Problem
 from roikit.roidb import Objects, RoiDB
@@ -15,69 +15,71 @@ from roikit.utils.arrays import offsets_of
 from roikit.utils.console import track
 
 
-class Reading(NamedTuple):
-    """The images that can be used, and why the others cannot."""
+class LoadResult(NamedTuple):
+    """The usable images, and the errors of the others."""
 
     db: RoiDB
     errors: tuple[Problem, ...]
 
 
-def assemble(contents: Contents, classes: ClassList, with_images: bool) -> Reading:
-    errors, warnings = list(contents.errors), [*contents.warnings, *classes.warnings()]
-    settle = repair.against_image if with_images else repair.without_image
-    entries, sizes, counts = [], [], []
+def assemble(selected: AnnotationSet, classes: ClassList, with_images: bool) -> LoadResult:
+    """Repair each image's labels, leave out the dropped classes, and build the RoiDB."""
+    errors, warnings = list(selected.errors), [*selected.warnings, *classes.warnings]
+    repair_labels = repair.against_image if with_images else repair.without_image
+    paths, image_ids, sizes, counts = [], [], [], []
     labels: list[Label] = []
-    for entry in track(_each_image_once(contents.entries), "Reading image sizes"):
+    for annotation in track(_deduplicate(selected.annotations), "Reading image sizes"):
         try:
-            size, mended = settle(entry, warnings)
+            size, repaired = repair_labels(annotation, warnings)
         except DataError as error:
             errors += error.problems
             continue
-        kept = [label for label in mended if classes.label_of[label.name] >= 0]
-        entries.append(entry)
+        kept = [label for label in repaired if classes.index_of[label.name] >= 0]
+        paths.append(str(annotation.image or annotation.source.parent / annotation.name))
+        image_ids.append(annotation.id)
         sizes.append(size)
         counts.append(len(kept))
         labels += kept
     db = RoiDB(
         classes=classes.names,
-        category_ids=classes.ids,
-        paths=tuple(str(entry.image or entry.source.parent / entry.name) for entry in entries),
-        image_ids=tuple(entry.id for entry in entries),
+        category_ids=classes.category_ids,
+        paths=tuple(paths),
+        image_ids=tuple(image_ids),
         sizes=np.array(sizes, np.int64).reshape(-1, 2),
         offsets=offsets_of(counts),
-        objects=_objects(labels, classes),
+        objects=_to_objects(labels, classes),
         warnings=tuple(warnings),
     )
-    return Reading(db, tuple(errors))
+    return LoadResult(db, tuple(errors))
 
 
-def _each_image_once(entries: Sequence[Entry]) -> list[Entry]:
-    """Splits may overlap. Two different accounts of one image, though, cannot both be right."""
-    first_of: dict[object, Entry] = {}
-    spoken_of = {entry.image for entry in entries if not entry.implied}
-    for entry in entries:
-        if entry.implied and entry.image in spoken_of:
+def _deduplicate(annotations: Sequence[ImageAnnotation]) -> list[ImageAnnotation]:
+    """One annotation for each image, as splits may overlap. Two that disagree are an error."""
+    by_image: dict[object, ImageAnnotation] = {}
+    labelled = {annotation.image for annotation in annotations if not annotation.implicit}
+    for annotation in annotations:
+        if annotation.implicit and annotation.image in labelled:
             continue
-        first = first_of.setdefault(entry.image or id(entry), entry)
-        if first is not entry and _account(first) != _account(entry):
-            other = "another of its entries" if entry.source == first.source else entry.source
-            first.refuse(
-                "ambiguous", f"{other} labels the same image differently; choose with --labels"
-            )
-    return list(first_of.values())
+        first = by_image.setdefault(annotation.image or id(annotation), annotation)
+        if first is not annotation and _without_areas(first) != _without_areas(annotation):
+            other = annotation.source
+            subject = "another of its entries" if other == first.source else other
+            message = f"{subject} labels the same image differently; choose with --labels"
+            first.add_error("ambiguous", message)
+    return list(by_image.values())
 
 
-def _account(entry: Entry) -> list[tuple[object, ...]]:
-    return sorted(label[:4] for label in entry.labels)
+def _without_areas(annotation: ImageAnnotation) -> list[Label]:
+    return sorted(label._replace(area=0) for label in annotation.labels)
 
 
-def _objects(labels: Sequence[Label], classes: ClassList) -> Objects:
+def _to_objects(labels: Sequence[Label], classes: ClassList) -> Objects:
     corners = np.array([label.corners for label in labels], np.float64).reshape(-1, 4)
-    own_areas = np.array([label.area for label in labels], np.float64)
+    declared_areas = np.array([label.area for label in labels], np.float64)
     return Objects(
         boxes=corners,
-        labels=np.array([classes.label_of[label.name] for label in labels], np.int64),
+        labels=np.array([classes.index_of[label.name] for label in labels], np.int64),
         difficult=np.array([label.difficult for label in labels], bool),
         crowd=np.array([label.crowd for label in labels], bool),
-        areas=np.where(np.isnan(own_areas), boxes.area(corners), own_areas),
+        areas=np.where(np.isnan(declared_areas), boxes.area(corners), declared_areas),
     )

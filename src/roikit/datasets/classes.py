@@ -3,50 +3,48 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from roikit.datasets.annotations import Contents
+from roikit.datasets.annotations import AnnotationSet
 from roikit.errors import Problem, SettingsError
 from roikit.roidb import class_names
 from roikit.settings.data import SourceSettings
 
 
 class ClassList:
-    """Declared classes in their order, or else the classes in use, sorted."""
+    """The declared classes in their order, then any others in use, sorted."""
 
-    def __init__(self, parts: Iterable[Contents], settings: SourceSettings) -> None:
+    def __init__(self, annotation_sets: Iterable[AnnotationSet], settings: SourceSettings) -> None:
         declared: dict[str, int | str] = {}
-        uses: Counter[str] = Counter()
-        self._first_file: dict[str, str] = {}
-        for contents in parts:
-            declared = {**declared, **contents.classes, **declared}
-            for entry in contents.entries:
-                for label in entry.labels:
-                    uses[label.name] += 1
-                    if uses[label.name] == 1:
-                        self._first_file[label.name] = str(entry.source)
+        counts: Counter[str] = Counter()
+        first_files = {}
+        for annotation_set in annotation_sets:
+            declared = declared | annotation_set.category_ids | declared  # the first id wins
+            for annotation in annotation_set.annotations:
+                for label in annotation.labels:
+                    counts[label.name] += 1
+                    if counts[label.name] == 1:
+                        first_files[label.name] = str(annotation.source)
         # Within a class the commonest spelling comes first, and so names it.
-        spellings = [*declared, *sorted(uses, key=lambda s: (class_names.key(s), -uses[s], s))]
-        self._own = class_names.union(spellings)
+        used = sorted(counts, key=lambda name: (class_names.key(name), -counts[name], name))
+        spellings = [*declared, *used]
+        old_names = class_names.union(spellings)
 
-        new_names = _renamed(self._own, settings)
-        kept = [name for name in new_names if name is not None]
-        self.names = class_names.union(kept)
-        own_labels = class_names.lookup([name or "" for name in new_names], self.names)
-        labels = own_labels[class_names.lookup(spellings, self._own)].tolist()
-        self.label_of: dict[str, int] = dict(zip(spellings, labels, strict=True))  # -1: dropped
+        new_names = _rename_and_drop(old_names, settings)
+        self.names = class_names.union(name for name in new_names if name is not None)
+        old_to_new = class_names.lookup([name or "" for name in new_names], self.names)
+        indices = old_to_new[class_names.lookup(spellings, old_names)].tolist()
+        self.index_of: dict[str, int] = dict(zip(spellings, indices, strict=True))  # -1: dropped
 
-        ids = {self.label_of[name]: key for name, key in reversed(declared.items())}
-        self.ids = tuple(ids.get(label, name) for label, name in enumerate(self.names))
+        ids = {self.index_of[name]: category_id for name, category_id in reversed(declared.items())}
+        self.category_ids = tuple(ids.get(index, name) for index, name in enumerate(self.names))
 
-    def warnings(self) -> list[Problem]:
-        meant = class_names.lookup(self._first_file, self._own)
-        return [
-            Problem("class-spelling", file, f"the class {spelling!r} is read as {self._own[own]!r}")
-            for (spelling, file), own in zip(self._first_file.items(), meant, strict=True)
-            if class_names.tidy(spelling) != self._own[own]
-        ]
+        self.warnings = []
+        for spelling, index in zip(counts, class_names.lookup(counts, old_names), strict=True):
+            if class_names.tidy(spelling) != old_names[index]:
+                message = f"the class {spelling!r} is read as {old_names[index]!r}"
+                self.warnings.append(Problem("class-spelling", first_files[spelling], message))
 
 
-def _renamed(classes: tuple[str, ...], settings: SourceSettings) -> list[str | None]:
+def _rename_and_drop(classes: tuple[str, ...], settings: SourceSettings) -> list[str | None]:
     """Each class's new name, or None if it is dropped."""
     changes: dict[str, str | None] = {}
     for rule in settings.rename:
@@ -57,10 +55,8 @@ def _renamed(classes: tuple[str, ...], settings: SourceSettings) -> list[str | N
     changes.update(dict.fromkeys(settings.drop))
 
     new_names: list[str | None] = list(classes)
-    for (old, new_name), label in zip(
-        changes.items(), class_names.lookup(changes, classes), strict=True
-    ):
-        if label < 0:
+    for old, index in zip(changes, class_names.lookup(changes, classes), strict=True):
+        if index < 0:
             raise SettingsError(f"there is no class {old!r} to change; found {', '.join(classes)}")
-        new_names[label] = new_name
+        new_names[index] = changes[old]
     return new_names

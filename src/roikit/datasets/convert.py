@@ -1,139 +1,80 @@
-"""A clean copy of a dataset, in any of the three formats."""
+"""Writing a clean copy of a dataset in any writable format."""
 
 import itertools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import yaml
 
-from roikit import boxes, images
-from roikit.datasets import write
+from roikit import images
 from roikit.datasets.dataset import Dataset
-from roikit.datasets.discovery import splits
-from roikit.datasets.discovery.finder import fold
-from roikit.datasets.discovery.split_names import role
+from roikit.datasets.discovery.finder import fold_case
+from roikit.datasets.discovery.splits import canonical_split
+from roikit.datasets.formats import writable_format
 from roikit.errors import DataError
-from roikit.roidb import RoiDB, class_names
+from roikit.roidb import RoiDB
 from roikit.settings.data import Format
 from roikit.utils.console import track
-from roikit.utils.files import as_file_name, write_text
+from roikit.utils.files import as_file_name
 
-_REST = "other"  # the images that are in no split
+_NO_SPLIT = "other"  # stands for the images that are in no split
 
 
 def tables_of(dataset: Dataset, split: str | None) -> dict[str, RoiDB]:
-    """By split, with the images in none under `_REST`. A trainval that adds nothing is left out."""
+    """The RoiDB of `split`, or else of each split. A trainval that adds nothing is left out."""
     if split:
-        return {role(split) or _REST: dataset.load(split)}
-    every, tables = dataset.load(None), {}
-    placed: set[str] = set()
+        return {canonical_split(split) or _NO_SPLIT: dataset.load(split)}
+    whole, splits = dataset.load(None), {}
+    assigned: set[str] = set()
     for name in ("train", "val", "trainval", "test"):
-        if splits.matching(name, dataset.splits) and dataset.read(name).db:
+        if dataset.split_for(name) and dataset.read(name).db:
             db = dataset.load(name)
-            if name != "trainval" or set(db.paths) != placed:
-                tables[name] = db
-            placed.update(db.paths)
-    rest = every[np.array([path not in placed for path in every.paths])]
-    return tables | {_REST: rest} if rest else tables
+            if name != "trainval" or set(db.paths) != assigned:
+                splits[name] = db
+            assigned.update(db.paths)
+    unassigned = whole[np.array([path not in assigned for path in whole.paths])]
+    return splits | {_NO_SPLIT: unassigned} if unassigned else splits
 
 
-def convert(tables: Mapping[str, RoiDB], out: Path, to: Format) -> list[str]:
-    """Write the copy, and return what it could not hold."""
+def convert(splits: Mapping[str, RoiDB], out: Path, to: Format) -> list[str]:
+    """Copy the images to `out` and write their labels. Returns notes on what changed."""
+    writer = writable_format(to)
     if out.exists() and any(out.iterdir()):
         raise DataError.of("not-empty", out, "this folder is not empty; choose a new one")
-    file_names = _file_names(path for db in tables.values() for path in db.paths)
-    writer = {"voc": _write_voc, "coco": _write_coco, "yolo": _write_yolo}[to]
-    for split, db in tables.items():
-        subfolder = "" if list(tables) == [_REST] else split
-        folder = out / "JPEGImages" if to == "voc" else out / "images" / subfolder
+    file_names = _unique_file_names(path for db in splits.values() for path in db.paths)
+    copies = {}
+    for split, db in splits.items():
+        subfolder = "" if list(splits) == [_NO_SPLIT] else split
+        folder = out / writer.IMAGE_FOLDER.format(split=subfolder)
         folder.mkdir(parents=True, exist_ok=True)
         for path in track(db.paths, "Copying images"):
             shutil.copyfile(path, folder / file_names[path])
-        writer(db, [Path(file_names[path]) for path in db.paths], out, subfolder)
-    if to == "yolo":
-        _write_yaml(tables, out)
-    if to == "voc" and tables.keys() & {"train", "val", "trainval"} == {"train", "val"}:
-        both = tables["train"].paths + tables["val"].paths  # what a devkit's users train on
-        _write_list(out, "trainval", (Path(file_names[path]) for path in dict.fromkeys(both)))
-    return _losses(tables, file_names, to)
+        copies[subfolder] = replace(db, paths=tuple(file_names[path] for path in db.paths))
+    writer.write_dataset(copies, out)
+
+    first, *others = splits.values()
+    whole = sum(others, first)
+    lost = writer.count_lost(whole[np.unique(whole.paths, return_index=True)[1]])
+    notes = [f"{writer.TITLE} cannot hold all: {n} {what}" for what, n in lost.items() if n]
+    if renamed := sum(os.path.basename(path) != name for path, name in file_names.items()):
+        notes.append(f"{renamed} images are renamed, so that each has a plain name of its own")
+    if rotated := sum(images.read_header(path).orientation != 1 for path in file_names):
+        notes.append(f"{rotated} images keep their EXIF rotation; boxes are on the upright picture")
+    return notes
 
 
-def _file_names(paths: Iterable[str]) -> dict[str, str]:
-    """Plain names with distinct stems. They come from the files, never from the annotations."""
-    chosen: dict[str, str] = {}
+def _unique_file_names(paths: Iterable[str]) -> dict[str, str]:
+    """A safe file name with a distinct stem for each path. None is taken from the annotations."""
+    file_names: dict[str, str] = {}
     taken: set[str] = set()
     for path in dict.fromkeys(paths):
         stem, suffix = os.path.splitext(as_file_name(os.path.basename(path)))
         stem = stem.strip() or "image"
-        options = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
-        free = next(option for option in options if fold(option) not in taken)
-        taken.add(fold(free))
-        chosen[path] = free + suffix
-    return chosen
-
-
-def _write_voc(db: RoiDB, files: list[Path], out: Path, split: str) -> None:
-    (out / "Annotations").mkdir(exist_ok=True)
-    for row, (file, (width, height)) in enumerate(zip(files, db.sizes.tolist(), strict=True)):
-        xml = write.voc_xml(file.name, (width, height), write.labels_of(db, row))
-        (out / "Annotations" / f"{file.stem}.xml").write_bytes(xml)
-    if role(split):
-        _write_list(out, split, files)
-
-
-def _write_list(out: Path, split: str, files: Iterable[Path]) -> None:
-    write_text(out / f"ImageSets/Main/{split}.txt", "".join(f"{own.stem}\n" for own in files))
-
-
-def _write_coco(db: RoiDB, files: list[Path], out: Path, split: str) -> None:
-    name = f"instances_{split}.json" if split else "instances.json"
-    write_text(out / "annotations" / name, write.coco_json(db, [file.name for file in files]))
-
-
-def _write_yolo(db: RoiDB, files: list[Path], out: Path, split: str) -> None:
-    (out / "labels" / split).mkdir(parents=True, exist_ok=True)
-    for row, (file, (width, height)) in enumerate(zip(files, db.sizes.tolist(), strict=True)):
-        text = write.yolo_text((width, height), write.labels_of(db, row), db.classes)
-        (out / "labels" / split / f"{file.stem}.txt").write_text(text, encoding="utf-8")
-
-
-def _write_yaml(tables: Mapping[str, RoiDB], out: Path) -> None:
-    folders = {split: f"images/{split}" for split in tables if role(split)}
-    classes = dict(enumerate(next(iter(tables.values())).classes))
-    text = yaml.safe_dump({**folders, "names": classes}, allow_unicode=True, sort_keys=False)
-    write_text(out / "data.yaml", text)
-
-
-def _losses(tables: Mapping[str, RoiDB], file_names: Mapping[str, str], to: Format) -> list[str]:
-    first, *others = tables.values()
-    db = sum(others, first)
-    db = db[np.unique(db.paths, return_index=True)[1]]
-    objects = db.objects
-    used = sorted((db.classes[label] for label in np.unique(objects.labels)), key=class_names.key)
-    own_areas = ~np.isclose(objects.areas, boxes.area(objects.boxes), rtol=1e-3)
-    counts = {
-        "voc": {
-            "crowd objects become difficult ones": objects.crowd.sum(),
-            "boxes thinner than a pixel are widened": (boxes.sides(objects.boxes) < 1).any(1).sum(),
-            "classes with no objects are left out": len(db.classes) - len(used),
-            "classes will be read in alphabetical order": len(used) * (used != list(db.classes)),
-            "mask areas are left out": own_areas.sum(),
-        },
-        "coco": {
-            "difficult flags are kept in a field that only roikit reads": objects.difficult.sum()
-        },
-        "yolo": {
-            "crowd objects become ordinary ones": objects.crowd.sum(),
-            "difficult objects become ordinary ones": objects.difficult.sum(),
-            "mask areas are left out": own_areas.sum(),
-        },
-    }[to]
-    losses = [f"{to.upper()} cannot hold all: {n} {what}" for what, n in counts.items() if n]
-    if renamed := sum(os.path.basename(path) != name for path, name in file_names.items()):
-        losses.append(f"{renamed} images are renamed, so that each has a plain name of its own")
-    if turned := sum(images.read_header(path).orientation != 1 for path in file_names):
-        losses.append(f"{turned} images keep their EXIF rotation; boxes are on the upright picture")
-    return losses
+        candidates = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
+        unique = next(candidate for candidate in candidates if fold_case(candidate) not in taken)
+        taken.add(fold_case(unique))
+        file_names[path] = unique + suffix
+    return file_names

@@ -1,129 +1,130 @@
-"""A dataset on disk: its format, its splits, and the table of each."""
+"""A dataset on disk: its format, its splits, and the RoiDB of each split."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from roikit import images
-from roikit.datasets.annotations import Contents, Layout, Part
-from roikit.datasets.assemble import Reading, assemble
-from roikit.datasets.cache import Memory, packed, unpacked
+from roikit.datasets.annotations import AnnotationSet, ImageAnnotation
+from roikit.datasets.assemble import LoadResult, assemble
+from roikit.datasets.cache import DatasetCache, pack, unpack
 from roikit.datasets.classes import ClassList
-from roikit.datasets.discovery import splits
-from roikit.datasets.discovery.location import Site
-from roikit.datasets.discovery.split_names import role
+from roikit.datasets.discovery.finder import select_listed, unlabelled_warning
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.discovery.splits import canonical_split, matching_splits
 from roikit.datasets.discovery.tree import Tree
-from roikit.datasets.formats import coco, voc, yolo
+from roikit.datasets.formats import find_layout
+from roikit.datasets.formats.base import LabelSource, Layout
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils.cache import Cached
 from roikit.utils.files import StrPath
 
-_FINDERS = {"voc": voc.find, "coco": coco.find, "yolo": yolo.find}
-
 
 class Dataset:
-    names_its_split = False
+    """A folder or file of labels. Nothing is read until it is needed."""
+
+    names_its_split = False  # true if `data` itself selects a split, as voc_2007_test does
 
     def __init__(self, data: StrPath, settings: SourceSettings) -> None:
         self.data = data
-        self._settings = settings
+        self.settings = settings
 
     @cached_property
     def splits(self) -> list[str]:
-        return self._memory.recall("splits", lambda: Cached(self._layout.splits, {})).facts
+        """The split names, as the dataset spells them."""
+        names, _ = self._cache.get("splits", lambda: Cached(self._layout.splits, {}))
+        return list(names)
 
-    def split_for(self, *roles: str) -> str | None:
-        """The first of "train", "val", "test" or "trainval" that the dataset has."""
-        return next((name for name in roles if splits.matching(name, self.splits)), None)
+    def split_for(self, *split_names: str) -> str | None:
+        """The first of `split_names` that the dataset has, in any spelling."""
+        return next((name for name in split_names if matching_splits(name, self.splits)), None)
 
     def load(self, split: str | None, with_images: bool = True) -> RoiDB:
+        """A split's RoiDB, or the whole dataset's. Errors are raised, unless `skip_bad` is set."""
         db, errors = self.read(split, with_images)
-        if errors and not (self._settings.skip_bad and len(db)):
+        if errors and not (self.settings.skip_bad and len(db)):
             raise DataError(errors)
         if len(db) == 0:
-            where = f"the split {split}" if split else "it"
-            raise DataError.of("no-labels", self.data, f"{where} has no labelled images")
+            subject = f"the split {split}" if split else "it"
+            raise DataError.of("no-labels", self.data, f"{subject} has no labelled images")
         return replace(db, warnings=db.warnings + errors)
 
-    def read(self, split: str | None, with_images: bool = True) -> Reading:
-        """Like `load`, but the images with errors are set aside instead of raised."""
+    def read(self, split: str | None, with_images: bool = True) -> LoadResult:
+        """Like `load`, but images with errors are left out and their errors returned."""
 
-        def afresh() -> Cached:
-            chosen = self._of_parts(self._layout.parts) if split is None else self._of_split(split)
-            return packed(assemble(chosen, self._classes, with_images))
+        def parse() -> Cached:
+            sources = self._layout.sources
+            selected = self._select_sources(sources) if split is None else self._select_split(split)
+            classes = ClassList(self._parsed.values(), self.settings)
+            return pack(assemble(selected, classes, with_images))
 
-        return unpacked(self._memory.recall((split, with_images), afresh))
-
-    @cached_property
-    def _site(self) -> Site:
-        return Site(self.data, self._settings, Tree())
+        return unpack(self._cache.get((split, with_images), parse))
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._site, replace(self._settings, skip_bad=False))
+    def _location(self) -> DatasetLocation:
+        return DatasetLocation(self.data, self.settings, Tree())
+
+    @cached_property
+    def _cache(self) -> DatasetCache:
+        return DatasetCache(self._location, replace(self.settings, skip_bad=False))
 
     @cached_property
     def _layout(self) -> Layout:
-        wanted = [self._settings.format] if self._settings.format else list(_FINDERS)
-        layouts = {name: _FINDERS[name](self._site) for name in wanted}
-        found = {name: layout for name, layout in layouts.items() if layout.parts}
-        if not found:
-            kinds = wanted[0].upper() if len(wanted) == 1 else "VOC, COCO or YOLO"
-            raise DataError.of("no-labels", self.data, f"found no {kinds} labels there")
-        if len(found) > 1:
-            readings = [f"{name.upper()} ({own.parts[0].origin})" for name, own in found.items()]
-            message = f"it can be read as {' or '.join(readings)}; choose with --format"
-            raise DataError.of("ambiguous", self.data, message)
-        return next(iter(found.values()))
+        return find_layout(self.data, self._location, self.settings.format)
 
     @cached_property
-    def _contents(self) -> dict[Part, Contents]:
-        """Every part is read, whichever split is wanted, so all splits get the same classes."""
-        contents = {}
-        for part in self._layout.parts:
+    def _parsed(self) -> dict[LabelSource, AnnotationSet]:
+        """The annotations of all sources, whatever the split, so all splits share their classes."""
+        parsed = {}
+        for source in self._layout.sources:
             try:
-                contents[part] = part.read()
+                parsed[source] = source.read()
             except DataError as error:
-                contents[part] = Contents(errors=list(error.problems))
-        return contents
+                parsed[source] = AnnotationSet(errors=list(error.problems))
+        return parsed
 
     @cached_property
-    def _classes(self) -> ClassList:
-        return ClassList(self._contents.values(), self._settings)
+    def _all_annotations(self) -> list[ImageAnnotation]:
+        return [annotation for parsed in self._parsed.values() for annotation in parsed.annotations]
 
-    def _of_split(self, split: str) -> Contents:
-        layout = self._layout
-        names = splits.matching(split, self.splits)
-        if not names and role(split) == "trainval" and self.split_for("train"):
-            names = splits.matching("train", self.splits) + splits.matching("val", self.splits)
+    def _resolve_split(self, split: str) -> list[str]:
+        """The dataset's splits that `split` stands for."""
+        names = matching_splits(split, self.splits)
+        if not names and canonical_split(split) == "trainval" and self.split_for("train"):
+            names = matching_splits("train", self.splits) + matching_splits("val", self.splits)
         if not names:
-            plain = [name for name in self.splits if role(name)] or self.splits
-            known = f"it has {', '.join(plain[:12])}" if plain else "it has no splits"
-            raise DataError.of("missing-split", self.data, f"there is no split {split!r}; {known}")
+            known = [name for name in self.splits if canonical_split(name)] or self.splits
+            hint = f"it has {', '.join(known[:12])}" if known else "it has no splits"
+            raise DataError.of("missing-split", self.data, f"there is no split {split!r}; {hint}")
+        return names
 
-        unlisted = [name for name in names if name not in layout.lists]
-        chosen = self._of_parts([part for part in layout.parts if part.split in unlisted])
-        if files := [file for name in names for file in layout.lists.get(name, [])]:
-            entries = [entry for own in self._contents.values() for entry in own.entries]
-            chosen.extend(splits.select(files, entries, self._site.finder))
-            chosen.errors += [error for own in self._contents.values() for error in own.errors]
-        else:
-            chosen.warnings += [
-                Problem("outside-splits", str(part.origin), "these labels belong to no split")
-                for part in layout.parts
-                if part.split is None
+    def _select_split(self, split: str) -> AnnotationSet:
+        sources, split_lists = self._layout
+        names = self._resolve_split(split)
+        unlisted = [name for name in names if name not in split_lists]
+        selected = self._select_sources([source for source in sources if source.split in unlisted])
+        if list_files := [file for name in names for file in split_lists.get(name, [])]:
+            selected.extend(select_listed(list_files, self._all_annotations, self._location.finder))
+            selected.errors += [
+                error for parsed in self._parsed.values() for error in parsed.errors
             ]
-        return chosen
+        else:
+            selected.warnings += [
+                Problem("outside-splits", str(source.path), "these labels belong to no split")
+                for source in sources
+                if source.split is None
+            ]
+        return selected
 
-    def _of_parts(self, parts: Sequence[Part]) -> Contents:
-        chosen = Contents()
-        for part in parts:
-            chosen.extend(self._contents[part])
-        if self._site.file is None:
-            labelled = {entry.image for own in self._contents.values() for entry in own.entries}
-            folders = dict.fromkeys(entry.image.parent for entry in chosen.entries if entry.image)
-            beside = [f for own in folders for f in self._site.tree.files(own, images.SUFFIXES)]
-            chosen.warnings += [splits.left_out(file) for file in beside if file not in labelled]
-        return chosen
+    def _select_sources(self, sources: Sequence[LabelSource]) -> AnnotationSet:
+        """The sources' annotations, with a warning for each unlabelled image beside theirs."""
+        selected = AnnotationSet()
+        for source in sources:
+            selected.extend(self._parsed[source])
+        if self._location.file is None:
+            labelled = {annotation.image for annotation in self._all_annotations}
+            images = [annotation.image for annotation in selected.annotations if annotation.image]
+            nearby = self._location.tree.images(dict.fromkeys(image.parent for image in images))
+            selected.warnings += [unlabelled_warning(f) for f in nearby if f not in labelled]
+        return selected

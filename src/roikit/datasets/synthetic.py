@@ -7,7 +7,7 @@ import numpy as np
 
 from roikit import boxes, images
 from roikit.datasets.annotations import Label
-from roikit.datasets.write import voc_xml
+from roikit.datasets.formats import voc
 
 _RADII = {"circle": [1.0] * 40, "square": [1.0] * 4, "star": [1, 0.45] * 5, "triangle": [1.0] * 3}
 CLASSES = tuple(_RADII)
@@ -15,17 +15,18 @@ WIDTH, HEIGHT = 320, 240
 
 
 def write_shapes(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
-    """One subfolder for each split in `counts`, with VOC XML beside the images."""
+    """Write `counts[split]` images into a subfolder for each split, with VOC XML beside them."""
     rng = np.random.default_rng(seed)
     for split, count in counts.items():
         for number in range(count):
-            pixels, labels = _scene(rng)
+            pixels, labels = _draw_scene(rng)
             image = folder / split / f"{split}-{number:03d}.jpg"
             images.save(image, pixels)
-            image.with_suffix(".xml").write_bytes(voc_xml(image.name, (WIDTH, HEIGHT), labels))
+            image.with_suffix(".xml").write_text(voc.encode(image, (WIDTH, HEIGHT), labels))
 
 
-def _scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Label]]:
+def _draw_scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Label]]:
+    """(H, W, 3) pixels of shapes that do not overlap, and their labels."""
     patches = rng.integers(15, 95, (4, 5, 3), np.uint8)
     pixels = cv2.resize(patches, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
     for start, end in rng.integers(0, (WIDTH, HEIGHT), (6, 2, 2)).tolist():
@@ -45,8 +46,8 @@ def _scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Label]]:
     return pixels, labels
 
 
-def _unit_outline(name: str, turn: float) -> np.ndarray:
-    """(N, 2) corners within the unit circle."""
+def _unit_outline(name: str, rotation: float) -> np.ndarray:
+    """(N, 2) vertices of a shape within the unit circle."""
     radii = np.array(_RADII[name])
-    angles = turn + np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
+    angles = rotation + np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
     return np.stack([radii * np.cos(angles), radii * np.sin(angles)], axis=1)

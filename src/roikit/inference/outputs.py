@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +10,11 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from roikit import images
-from roikit.datasets import write
-from roikit.datasets.discovery.finder import fold
+from roikit.datasets.formats import writable_format
 from roikit.detections import Detections
-from roikit.errors import DataError
-from roikit.roidb import Objects, RoiDB
+from roikit.roidb import Objects
 from roikit.settings.data import Format
-from roikit.utils.files import atomic, read_text, write_text
+from roikit.utils.files import atomic
 from roikit.viz.drawing import draw_detections
 
 PICTURE_SUFFIX = ".detections.jpg"
@@ -102,44 +99,11 @@ def _as_text(name: str) -> str:
 def labels(
     out: Path, to: Format, classes: Sequence[str], relative: Sequence[Path]
 ) -> Iterator[Output]:
-    """For the images at these `relative` paths. No label file is ever replaced."""
-    suffix = {"voc": ".xml", "yolo": ".txt"}.get(to)
-    names_file, coco_file = out / "classes.txt", out / "instances.json"
-    _refuse_clashes(
-        [(out / own).with_suffix(suffix) for own in relative] if suffix else [coco_file]
-    )
-    if to == "yolo":
-        listed = "".join(f"{name}\n" for name in classes)
-        if names_file.exists() and read_text(names_file).split() != listed.split():
-            _refuse_clashes([names_file])
-        write_text(names_file, listed)
-    gathered: list[tuple[str, images.Size, Objects]] = []
+    """Writes label files for the images at these `relative` paths, and never replaces one."""
+    with writable_format(to).label_writer(out, classes, relative) as write:
 
-    def add(own: Prediction) -> None:
-        objects = Objects.of(own.found.boxes, own.found.labels)
-        if suffix is None:
-            gathered.append((own.relative.as_posix(), own.size, objects))
-            return
-        found = write.labels_of(RoiDB.of(classes, [os.fspath(own.file)], [own.size], [objects]), 0)
-        if to == "voc":
-            text = write.voc_xml(own.file.name, own.size, found).decode()
-        else:
-            text = write.yolo_text(own.size, found, classes)
-        write_text((out / own.relative).with_suffix(suffix), text)
+        def add(prediction: Prediction) -> None:
+            objects = Objects.of(prediction.found.boxes, prediction.found.labels)
+            write(prediction.relative, prediction.size, objects)
 
-    yield add
-    if gathered:
-        paths, sizes, objects = zip(*gathered, strict=True)
-        write_text(coco_file, write.coco_json(RoiDB.of(classes, paths, sizes, objects), paths))
-
-
-def _refuse_clashes(files: Sequence[Path]) -> None:
-    taken = set()
-    for file in files:
-        if file.exists():
-            raise DataError.of("not-empty", file, "this label file exists; choose another --out")
-        if fold(str(file)) in taken:
-            raise DataError.of(
-                "ambiguous", file, "two images would share this label file; rename one"
-            )
-        taken.add(fold(str(file)))
+        yield add

@@ -1,4 +1,4 @@
-"""YAML files, loaded without building any object but plain data."""
+"""Reading YAML files safely, as plain data only."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ import yaml
 from roikit.errors import DataError
 from roikit.utils.files import StrPath, read_text
 
-_MOST_BYTES = 4 * 2**20
+_MAX_BYTES = 4 * 2**20
 
 
 def read_yaml(path: StrPath, loader: type[yaml.BaseLoader | yaml.SafeLoader]) -> dict[Any, Any]:
     """The mapping that the file holds. With `yaml.BaseLoader`, every value stays text."""
     try:
-        document = yaml.load(read_text(path, _MOST_BYTES), loader)
+        document = yaml.load(read_text(path, _MAX_BYTES), loader)
     except RecursionError:
         raise DataError.of("too-large", path, "the YAML is nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:

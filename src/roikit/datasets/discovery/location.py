@@ -1,4 +1,4 @@
-"""Where to look for labels and images, given what the user named."""
+"""Where to look for labels and images, given the paths that the user named."""
 
 import os
 from functools import cached_property
@@ -10,33 +10,40 @@ from roikit.errors import DataError
 from roikit.settings.data import SourceSettings
 from roikit.utils.files import StrPath
 
-LABEL_FOLDERS = {"annotations", "annotation", "anns", "labels", "label", "xml", "xmls"}
+_LABEL_FOLDERS = {"annotations", "annotation", "anns", "labels", "label", "xml", "xmls"}
 
 
-class Site:
+class DatasetLocation:
+    """A dataset's absolute paths, and the means to list its files and find its images."""
+
     def __init__(self, data: StrPath, settings: SourceSettings, tree: Tree) -> None:
         given = existing(data)
         base = given if given.is_dir() else given.parent
         labels = existing(settings.labels, base) if settings.labels else given
         self.tree = tree
-        self.file = None if labels.is_dir() else labels
-        self.root = labels if labels.is_dir() else labels.parent
+        self.file = None if labels.is_dir() else labels  # set if the user named one label file
+        self.label_root = labels if labels.is_dir() else labels.parent
         # Images lie beside a folder such as annotations/, not in it.
-        self.home = base.parent if base.name.lower() in LABEL_FOLDERS else base
-        self.images = existing(settings.images, base) if settings.images else None
-        self.names = existing(settings.names, base) if settings.names else None
-        self.finder = ImageFinder(tree, self.images or self.home)
+        self.root = base.parent if base.name.lower() in _LABEL_FOLDERS else base
+        self.image_root = existing(settings.images, base) if settings.images else None
+        self.names_file = existing(settings.names, base) if settings.names else None
+        self.finder = ImageFinder(tree, self.image_root or self.root)
 
     @cached_property
-    def folders(self) -> list[Path]:
-        """Those that may hold labels."""
-        return list(self.tree.walk(self.root))
+    def label_folders(self) -> list[Path]:
+        return list(self.tree.walk(self.label_root))
+
+    def label_files(self, suffix: str) -> dict[Path, list[Path]]:
+        """The files with `suffix` that may hold labels, by folder."""
+        if self.file is not None:
+            return {self.label_root: [self.file]} if self.file.suffix.lower() == suffix else {}
+        return {folder: self.tree.files(folder, suffix) for folder in self.label_folders}
 
 
 def existing(path: StrPath, base: Path | None = None) -> Path:
-    """An absolute path, from one that is relative to the working directory or else to `base`."""
-    written = os.path.expanduser(path)
-    for candidate in (written, os.path.join(base or "", written)):
+    """The absolute form of a path that exists in the working directory or else in `base`."""
+    expanded = os.path.expanduser(path)
+    for candidate in (expanded, os.path.join(base or "", expanded)):
         if os.path.exists(candidate):
             return Path(os.path.abspath(candidate))
     raise DataError.of("missing-file", path, "no such file or folder")

@@ -1,48 +1,52 @@
-"""Split names, and the text files that list a split's images."""
+"""Recognising split names, and finding the text files that list a split's images."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
-from roikit.datasets.annotations import Contents, Entry
-from roikit.datasets.discovery.finder import ImageFinder, PathIndex
-from roikit.datasets.discovery.split_names import role
 from roikit.datasets.discovery.tree import Tree
-from roikit.errors import Problem
 from roikit.utils.files import read_text
 
 # VOC's per-class lists add 1, 0 or -1 to say whether the class is present.
-_PRESENCE_FLAG = re.compile(r"[\s,;]+(-1|0|1)$")
+PRESENCE_FLAG = re.compile(r"[\s,;]+(-1|0|1)$")
+
+_CANONICAL = {name: name for name in ("train", "val", "test", "trainval")}
+_CANONICAL |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_LIST_STEMS = ("train", "val", "valid", "validation", "test", "trainval")
+_WORD = re.compile(r"([a-z]+)\d*", re.IGNORECASE)
 
 
-def find_lists(tree: Tree, folders: Iterable[Path]) -> dict[Path, dict[str, list[Path]]]:
-    """For each dataset root among `folders`, its split lists by name."""
-    found: dict[Path, dict[str, list[Path]]] = {}
-    for folder in folders:
-        if folder.name.lower() == "imagesets":
-            main = [name for name in tree.listing(folder).folders if name.lower() == "main"]
-            files = tree.files(folder.joinpath(*main[:1]), ".txt")
-            found.setdefault(folder.parent, {}).update({file.stem: [file] for file in files})
-    return {root: lists for root, lists in found.items() if lists}
+@lru_cache(maxsize=4096)
+def canonical_split(name: str | None) -> str | None:
+    """Which of train, val, test and trainval `name` spells, if any: "valid2017" gives "val"."""
+    word = _WORD.fullmatch(name or "")
+    return _CANONICAL.get(word[1].lower()) if word else None
 
 
-def loose_lists(tree: Tree, folder: Path) -> dict[str, list[Path]]:
-    """Lists such as `train.txt` that lie in `folder` itself."""
-    plain = ("train", "val", "valid", "validation", "test", "trainval")
-    names = [name for name in tree.listing(folder).files if name.lower().endswith(".txt")]
-    return {name[:-4]: [folder / name] for name in names if name[:-4].lower() in plain}
+def split_from_path(path: Path, root: Path) -> str | None:
+    """The last word below `root` that names a split: "instances_val2017" gives "val2017"."""
+    relative = str(path.relative_to(root)) if path.is_relative_to(root) else ""
+    words = [word[0] for word in _WORD.finditer(relative) if word[1].lower() in _CANONICAL]
+    return words[-1] if words else None
 
 
-def matching(wanted: str, names: Iterable[str]) -> list[str]:
-    """The splits that `wanted` means: itself, or for a word like "val" each spelling of it."""
-    names = list(names)
-    exact = [name for name in names if name.lower() == wanted.lower()]
-    if exact or not wanted.isalpha() or role(wanted) is None:
+def matching_splits(split: str, names: Sequence[str]) -> list[str]:
+    """The `names` that `split` selects: itself, or for a word like "val" all its spellings."""
+    exact = [name for name in names if name.lower() == split.lower()]
+    if exact or not split.isalpha() or canonical_split(split) is None:
         return exact
-    return [name for name in names if role(name) == role(wanted)]
+    return [name for name in names if canonical_split(name) == canonical_split(split)]
+
+
+def find_split_lists(tree: Tree, folder: Path) -> dict[str, list[Path]]:
+    """Lists such as `train.txt` that lie in `folder` itself, by split."""
+    names = [name for name in tree.listing(folder).files if name.lower().endswith(".txt")]
+    return {name[:-4]: [folder / name] for name in names if name[:-4].lower() in _LIST_STEMS}
 
 
 def read_lines(file: Path) -> list[tuple[int, str]]:
+    """The number and the unquoted text of each line that is not blank."""
     lines = (line.strip().strip('"') for line in read_text(file).splitlines())
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
@@ -50,36 +54,5 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
 def read_ids(file: Path) -> list[str]:
     """The image ids of a devkit's list, without any presence flags."""
     lines = [line for _, line in read_lines(file)]
-    flagged = all(_PRESENCE_FLAG.search(line) for line in lines)
-    return [_PRESENCE_FLAG.sub("", line) for line in lines] if flagged else lines
-
-
-def select(files: Sequence[Path], entries: Sequence[Entry], finder: ImageFinder) -> Contents:
-    """The entries that the lists name, in their order."""
-    index = PathIndex([entry.image or entry.source for entry in entries])
-    chosen = Contents()
-    seen: set[int] = set()
-    for file in files:
-        for number, line in read_lines(file):
-            name = line if index.best(line) else _PRESENCE_FLAG.sub("", line)
-            rows = index.best(name, beside=file.parent)
-            where = f"line {number}: {name!r:.200}"
-            if len({index.paths[row] for row in rows}) > 1:
-                message = f"{where} could be {index.paths[rows[0]]} or {index.paths[rows[-1]]}"
-                chosen.errors.append(Problem("ambiguous", str(file), message))
-            elif rows and rows[0] in seen:
-                message = f"{where} is listed again; it is used once"
-                chosen.warnings.append(Problem("repeated-line", str(file), message))
-            elif rows:
-                seen.update(rows)
-                chosen.entries += [entries[row] for row in rows]
-            elif unlabelled := finder.index.best(name):
-                chosen.warnings.append(left_out(finder.index.paths[unlabelled[0]]))
-            elif not line.startswith("#"):
-                message = f"{where} is missing: there is no image or label file of that name"
-                chosen.errors.append(Problem("missing-image", str(file), message))
-    return chosen
-
-
-def left_out(image: Path) -> Problem:
-    return Problem("unlabelled-image", str(image), "it has no labels, so it is left out")
+    flagged = all(PRESENCE_FLAG.search(line) for line in lines)
+    return [PRESENCE_FLAG.sub("", line) for line in lines] if flagged else lines

@@ -1,15 +1,16 @@
-"""The files of a dataset. Each folder is listed once, and litter is left out."""
+"""Listing the folders of a dataset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from roikit import images
 from roikit.errors import DataError
 from roikit.utils import limits
 from roikit.utils.files import unreadable
 
-# VOC's masks have the names of its photographs.
+# System litter, and VOC's masks, which have the same names as its photographs.
 _SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "segmentationclass", "segmentationobject"}
 
 
@@ -19,11 +20,13 @@ class Listing(NamedTuple):
 
 
 class Tree:
+    """Directory listings without hidden files. Each folder is scanned once."""
+
     def __init__(self) -> None:
         self.listings: dict[Path, Listing] = {}
 
     def listing(self, folder: Path) -> Listing:
-        """Sorted names; none if there is no such folder."""
+        """The sorted names in `folder`; none if it does not exist."""
         if folder not in self.listings:
             self.listings[folder] = self._scan(folder)
         return self.listings[folder]
@@ -32,11 +35,11 @@ class Tree:
         names = self.listing(folder).files
         return [folder / name for name in names if name.lower().endswith(suffixes)]
 
-    def holds(self, folder: Path, suffixes: str | tuple[str, ...]) -> bool:
-        return any(name.lower().endswith(suffixes) for name in self.listing(folder).files)
+    def images(self, folders: Iterable[Path]) -> list[Path]:
+        return [file for folder in folders for file in self.files(folder, images.SUFFIXES)]
 
     def walk(self, folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
-        """`folder` and all below it. Links are followed, unless they lead back up."""
+        """`folder` and all folders below it. Links are followed, unless they lead back up."""
         real = folder.resolve()
         if any(ancestor.is_relative_to(real) for ancestor in ancestors):
             return
@@ -49,17 +52,17 @@ class Tree:
 
     def _scan(self, folder: Path) -> Listing:
         try:
-            with os.scandir(folder) as found:
-                visible = [item for item in found if not item.name.startswith((".", "~$"))]
-            # A broken link counts as a file, so that reading it names the fault.
+            with os.scandir(folder) as items:
+                visible = [item for item in items if not item.name.startswith((".", "~$"))]
+            # A broken link counts as a file, so that reading it reports the error.
             files = [item.name for item in visible if item.is_file() or _is_broken_link(item)]
             folders = [item.name for item in visible if item.is_dir()]
         except (FileNotFoundError, NotADirectoryError):
             return Listing([], [])
         except OSError as error:
             raise unreadable(folder, error) from None
-        wanted = [name for name in folders if name.lower() not in _SKIPPED_FOLDERS]
-        return Listing(sorted(files), sorted(wanted))
+        kept = [name for name in folders if name.lower() not in _SKIPPED_FOLDERS]
+        return Listing(sorted(files), sorted(kept))
 
 
 def _is_broken_link(item: os.DirEntry[str]) -> bool:

@@ -1,49 +1,123 @@
-"""PASCAL VOC: one XML file for each image, with pixels counted from 1."""
+"""PASCAL VOC: an XML file for each image, with pixels counted from 1; results by class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from lxml import etree
+from lxml.builder import E
 
-from roikit import images
-from roikit.datasets.annotations import (
-    Contents,
-    Entry,
-    Label,
-    Layout,
-    Part,
-    declared_size,
-    flag,
-    number,
-)
-from roikit.datasets.discovery import splits
-from roikit.datasets.discovery.location import Site
-from roikit.datasets.discovery.split_names import split_of
+from roikit import boxes, images
+from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
+from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.formats import base
+from roikit.datasets.formats.base import LabelSource, Layout
 from roikit.errors import DataError, Problem
+from roikit.roidb import RoiDB, class_names
+from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import read_bytes
+from roikit.utils.files import read_bytes, read_text, write_text
+
+TITLE = "VOC"
+IMAGE_FOLDER = "JPEGImages"
 
 Element = etree._Element
+_CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+def find(location: DatasetLocation) -> Layout:
+    sources = []
+    for folder, files in location.label_files(".xml").items():
+        if any(_looks_like_voc(file, location) for file in files):
+            split = split_from_path(folder, location.label_root)
+            sources.append(
+                LabelSource(folder, split, partial(_read_folder, files, split, location))
+            )
+    return Layout(sources, _split_lists(location) if sources and location.file is None else {})
 
 
-def find(site: Site) -> Layout:
-    if site.file is not None:
-        groups = {site.root: [site.file]} if site.file.suffix.lower() == ".xml" else {}
-    else:
-        groups = {folder: site.tree.files(folder, ".xml") for folder in site.folders}
-    parts = []
-    for folder, files in groups.items():
-        if any(_looks_like_voc(file, site) for file in files):
-            split = split_of(folder, site.root)
-            parts.append(Part(folder, split, partial(_read_folder, files, split, site)))
-    return Layout(parts, _lists(site) if parts and site.file is None else {})
+def _looks_like_voc(file: Path, location: DatasetLocation) -> bool:
+    try:
+        return _tag(parse(file)) == "annotation"
+    except DataError:  # a broken file counts if an image has its name, so that it is reported
+        return file == location.file or bool(location.finder.candidates(file.stem))
+
+
+def _split_lists(location: DatasetLocation) -> dict[str, list[Path]]:
+    """The lists in the devkit's ImageSets/Main, or else those in the dataset's root."""
+    tree = location.tree
+    devkits: dict[Path, dict[str, list[Path]]] = {}
+    for folder in tree.walk(location.root):
+        if folder.name.lower() == "imagesets":
+            main = [name for name in tree.listing(folder).folders if name.lower() == "main"]
+            for file in tree.files(folder.joinpath(*main[:1]), ".txt"):
+                devkits.setdefault(folder.parent, {})[file.stem] = [file]
+    if len(devkits) > 1:
+        message = f"it holds {' and '.join(map(str, devkits))}; name one of them"
+        raise DataError.of("ambiguous", location.label_root, message)
+    return next(iter(devkits.values()), None) or find_split_lists(tree, location.root)
+
+
+def _read_folder(files: list[Path], split: str | None, location: DatasetLocation) -> AnnotationSet:
+    parsed = AnnotationSet()
+    for file in track(files, "Reading labels"):
+        if annotation := read_file(file):
+            parsed.annotations.append(annotation)
+        else:
+            message = "its root is not <annotation>, so it is not VOC and is skipped"
+            parsed.warnings.append(Problem("stray-file", str(file), message))
+    location.finder.attach_images(parsed.annotations, files[0].parent, split)
+    return parsed
+
+
+def read_file(file: Path) -> ImageAnnotation | None:
+    """The annotation in one XML file, or None if the XML is of some other kind."""
+    annotation = ImageAnnotation(file, name=file.stem, id=file.stem, units="one_based")
+    try:
+        root = parse(file)
+    except DataError as error:
+        annotation.errors += error.problems
+        return annotation
+    if _tag(root) != "annotation":
+        return None
+    fields = children(root)
+    # The image is the one with this file's stem. The name inside only settles its suffix.
+    filename = text_of(fields.get("filename"))
+    if filename.rpartition(".")[0] == file.stem and filename.lower().endswith(images.SUFFIXES):
+        annotation.name = filename
+    size = children(fields["size"]) if "size" in fields else {}
+    annotation.size = base.parse_size(text_of(size.get("width")), text_of(size.get("height")))
+    for count, element in enumerate(objects(root), 1):
+        try:
+            annotation.labels += _parse_object(element)
+        except ValueError as error:
+            annotation.add_error(
+                "bad-label", f"object {count} (line {element.sourceline}): {error}"
+            )
+    return annotation
+
+
+def _parse_object(element: Element) -> list[Label]:
+    """A label for each <bndbox> of an <object>."""
+    fields = children(element)
+    name = text_of(fields.get("name"))
+    if not name:
+        raise ValueError("its name is missing")
+    if "bndbox" not in fields:
+        raise ValueError("it has no bndbox with xmin, ymin, xmax and ymax")
+    difficult = base.parse_flag(text_of(fields.get("difficult")), "difficult")
+    labels = []
+    for box in map(children, boxes_of(element)):
+        x1, y1, x2, y2 = (base.parse_number(text_of(box.get(tag)), tag) for tag in _CORNER_TAGS)
+        labels.append(Label(name, (x1, y1, x2, y2), difficult))
+    return labels
 
 
 def parse(file: Path) -> Element:
-    """The root element. Entities are neither expanded nor fetched, so none may be declared."""
+    """The root element. Entities are neither expanded nor fetched, so none may be used."""
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
         root = etree.fromstring(read_bytes(file).lstrip(), parser)
@@ -54,94 +128,116 @@ def parse(file: Path) -> Element:
     return root
 
 
-def read_file(file: Path) -> Entry | None:
-    """None for XML of some other kind."""
-    entry = Entry(file, name=file.stem, id=file.stem, units="ordinals")
-    try:
-        root = parse(file)
-    except DataError as error:
-        entry.errors += error.problems
-        return entry
-    if _tag(root) != "annotation":
-        return None
-    fields = children(root)
-    # The image is the one with this file's stem. The name inside only settles its suffix.
-    written = text_of(fields.get("filename"))
-    if written.rpartition(".")[0] == file.stem and written.lower().endswith(images.SUFFIXES):
-        entry.name = written
-    size = children(fields["size"]) if "size" in fields else {}
-    entry.size = declared_size(text_of(size.get("width")), text_of(size.get("height")))
-    for count, element in enumerate(objects(root), 1):
-        try:
-            entry.labels += _labels(element)
-        except ValueError as error:
-            entry.refuse("bad-label", f"object {count} (line {element.sourceline}): {error}")
-    return entry
-
-
 def objects(parent: Element) -> Iterator[Element]:
-    """Objects, also inside a wrapper such as `<objects>`, but not the parts of an object."""
+    """The <object> elements, also inside a wrapper such as <objects>, but not an object's parts."""
     for child in parent.iterchildren(etree.Element):
-        if _tag(child) == "object":
-            yield child
-        else:
-            yield from objects(child)
+        yield from [child] if _tag(child) == "object" else objects(child)
 
 
 def boxes_of(element: Element) -> list[Element]:
     return [child for child in element.iterchildren(etree.Element) if _tag(child) == "bndbox"]
 
 
-def _labels(element: Element) -> list[Label]:
-    fields = children(element)
-    name = text_of(fields.get("name"))
-    if not name:
-        raise ValueError("its name is missing")
-    if "bndbox" not in fields:
-        raise ValueError("it has no bndbox with xmin, ymin, xmax and ymax")
-    difficult = flag(text_of(fields.get("difficult")), "difficult")
-    labels = []
-    for sides in map(children, boxes_of(element)):
-        x1, y1, x2, y2 = (number(text_of(sides.get(corner)), corner) for corner in CORNERS)
-        labels.append(Label(name, (x1, y1, x2, y2), difficult))
-    return labels
+def children(element: Element) -> dict[str, Element]:
+    """The first child of each tag."""
+    return {_tag(child): child for child in element.iterchildren(etree.Element, reversed=True)}
 
 
-def _read_folder(files: Sequence[Path], split: str | None, site: Site) -> Contents:
-    contents = Contents()
-    for file in track(files, "Reading labels"):
-        if entry := read_file(file):
-            contents.entries.append(entry)
-        else:
-            message = "its root is not <annotation>, so it is not VOC and is skipped"
-            contents.warnings.append(Problem("stray-file", str(file), message))
-    site.finder.attach(contents.entries, files[0].parent, split)
-    return contents
-
-
-def _looks_like_voc(file: Path, site: Site) -> bool:
-    """A file too broken to tell counts if an image has its name, so that its fault is reported."""
-    try:
-        return _tag(parse(file)) == "annotation"
-    except DataError:
-        return file == site.file or bool(site.finder.index.best(file.stem))
-
-
-def _lists(site: Site) -> dict[str, list[Path]]:
-    devkits = splits.find_lists(site.tree, site.tree.walk(site.home))
-    if len(devkits) > 1:
-        choices = " and ".join(str(folder) for folder in devkits)
-        raise DataError.of("ambiguous", site.root, f"it holds {choices}; name one of them")
-    return next(iter(devkits.values()), None) or splits.loose_lists(site.tree, site.home)
+def text_of(element: Element | None) -> str:
+    return "" if element is None else (element.text or "").strip()
 
 
 def _tag(element: Element) -> str:
     return str(element.tag).rpartition("}")[2].lower()
 
 
-def children(element: Element) -> dict[str, Element]:
-    return {_tag(child): child for child in element.iterchildren(etree.Element, reversed=True)}
+def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
+    folder = out / "Annotations"
+    folder.mkdir(exist_ok=True)
+    for db in splits.values():
+        for path, size, labels in base.labelled_images(db):
+            (folder / f"{path.stem}.xml").write_text(encode(path, size, labels), "utf-8")
+    lists = {split: db.paths for split, db in splits.items() if canonical_split(split)}
+    if "train" in lists and "val" in lists:  # a devkit's users train on trainval
+        lists.setdefault("trainval", tuple(dict.fromkeys(lists["train"] + lists["val"])))
+    for split, names in lists.items():
+        lines = "".join(f"{Path(name).stem}\n" for name in names)
+        write_text(out / "ImageSets/Main" / f"{split}.txt", lines)
 
 
-def text_of(element: Element | None) -> str:
-    return "" if element is None else (element.text or "").strip()
+def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
+    return base.per_image_writer(out, classes, paths, ".xml", encode)
+
+
+def count_lost(db: RoiDB) -> dict[str, int]:
+    used = sorted((db.classes[k] for k in np.unique(db.objects.labels)), key=class_names.key)
+    return {
+        "crowd objects become difficult ones": db.objects.crowd.sum(),
+        "boxes thinner than a pixel are widened": (boxes.sides(db.objects.boxes) < 1).any(1).sum(),
+        "classes with no objects are left out": len(db.classes) - len(used),
+        "classes will be read in alphabetical order": len(used) if used != list(db.classes) else 0,
+        "mask areas are left out": base.count_mask_areas(db.objects),
+    }
+
+
+def encode(image: Path, size: images.Size, labels: Iterable[Label]) -> str:
+    """The text of one image's XML file."""
+    size_element = E.size(E.width(str(size[0])), E.height(str(size[1])), E.depth("3"))
+    root = E.annotation(E.filename(_printable(image.name)), size_element)
+    for label in labels:
+        x1, y1, x2, y2 = label.corners
+        # A box under one pixel wide is widened, or its corners would read as swapped.
+        corners = zip(_CORNER_TAGS, (x1 + 1, y1 + 1, max(x2, x1 + 1), max(y2, y1 + 1)), strict=True)
+        box = E.bndbox(*(E(tag, f"{round(value, 3):.10g}") for tag, value in corners))
+        name = E.name(_printable(label.name))
+        difficult = E.difficult(str(int(label.difficult or label.crowd)))
+        root.append(E.object(name, E.pose("Unspecified"), E.truncated("0"), difficult, box))
+    return etree.tostring(root, encoding="unicode", pretty_print=True)
+
+
+def _printable(text: str) -> str:
+    """`text` without the control characters that XML cannot hold."""
+    return "".join(letter if letter.isprintable() else "_" for letter in text)
+
+
+def is_results(path: Path) -> bool:
+    """True of any path but JSON, so that a wrong one is told what was expected."""
+    return path.suffix.lower() != ".json"
+
+
+def read_results(path: Path, db: RoiDB) -> Iterator[base.StoredDetection]:
+    files: dict[int, Path] = {}
+    for file in Tree().files(path, ".txt") if path.is_dir() else [path]:
+        label = _class_from_file_name(file, db.classes)
+        if label is not None and files.setdefault(label, file) != file:
+            message = f"{files[label].name} also holds results for {db.classes[label]}"
+            raise DataError.of("ambiguous", file, message)
+    if not files:
+        message = "found no model, and no results named like comp4_det_test_<class>.txt"
+        raise DataError.of("bad-results", path, message)
+
+    lookup = base.ImageLookup(db)
+    for label, file in files.items():
+        for count, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).splitlines(), 1):
+            try:
+                if line.strip():
+                    name, score, corners = parse_result_line(line)
+                    yield base.StoredDetection(lookup.index(name), label, score, corners)
+            except ValueError as error:
+                raise DataError.of("bad-results", file, f"line {count}: {error}") from None
+
+
+def parse_result_line(line: str) -> tuple[str, float, Corners]:
+    """The image's name, the score, and the box in pixel edges."""
+    name, *values = line.strip().rsplit(maxsplit=5)
+    if len(values) != 5:
+        raise ValueError("expected image, score, xmin, ymin, xmax and ymax")
+    score, x1, y1, x2, y2 = (base.parse_number(value, "a value") for value in values)
+    return name, score, (x1 - 1, y1 - 1, x2, y2)
+
+
+def _class_from_file_name(file: Path, classes: Sequence[str]) -> int | None:
+    """The class whose name ends the file's name; the longest, as "hat" also ends "hard_hat"."""
+    stem = "_" + class_names.key(file.stem)
+    matches = [k for k, name in enumerate(classes) if stem.endswith("_" + class_names.key(name))]
+    return max(matches, key=lambda label: len(classes[label]), default=None)

@@ -5,7 +5,7 @@ import roikit
 from support import objects_by_name, write_image, write_text
 
 ROW = "1 0.5 0.5 0.5 0.25\n"
-FOUND = [("no", (24, 24, 72, 40))]
+OBJECTS = [("no", (24, 24, 72, 40))]
 NAMES = "yes\nno\n"
 YAML = "names: [yes, no]\n"
 
@@ -60,9 +60,9 @@ def test_the_layouts_of_the_tools(tmp_path, tool):
         write_text(tmp_path / name, text)
     db = roikit.load(tmp_path)
     assert (db.classes, db.warnings) == (("yes", "no"), ())
-    assert objects_by_name(db) == {"a.jpg": FOUND, "b.jpg": FOUND}
+    assert objects_by_name(db) == {"a.jpg": OBJECTS, "b.jpg": OBJECTS}
     if tool not in ("Label Studio", "labelImg"):
-        assert objects_by_name(roikit.load(tmp_path, "val")) == {"b.jpg": FOUND}
+        assert objects_by_name(roikit.load(tmp_path, "val")) == {"b.jpg": OBJECTS}
 
 
 def test_two_lists_of_names_that_differ_need_a_choice(tmp_path):
@@ -71,4 +71,4 @@ def test_two_lists_of_names_that_differ_need_a_choice(tmp_path):
         write_text(tmp_path / name, text)
     with pytest.raises(roikit.DataError, match="choose with --names"):
         roikit.load(tmp_path)
-    assert objects_by_name(roikit.load(tmp_path, names="classes.txt")) == {"a.jpg": FOUND}
+    assert objects_by_name(roikit.load(tmp_path, names="classes.txt")) == {"a.jpg": OBJECTS}

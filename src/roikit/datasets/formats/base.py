@@ -1,0 +1,181 @@
+"""The protocols that a format's module follows, and the helpers that formats share."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from roikit import boxes
+from roikit.datasets.annotations import AnnotationSet, Corners, Label
+from roikit.datasets.discovery.finder import PathIndex, fold_case
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.errors import DataError
+from roikit.images import Size
+from roikit.roidb import Objects, RoiDB
+from roikit.utils.files import write_text
+
+WriteImage = Callable[[Path, Size, Objects], None]  # writes the labels of the image at that path
+LabelWriter = AbstractContextManager[WriteImage]
+Encoder = Callable[[Path, Size, list[Label]], str]  # the text of one image's label file
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSource:
+    """A label file that covers many images, or a folder with a label file for each image."""
+
+    path: Path
+    split: str | None  # as the dataset spells it, such as "valid" or "train2017"
+    read: Callable[[], AnnotationSet]
+
+
+class Layout(NamedTuple):
+    """The labels that one format finds. A split is some of the sources, or lists of images."""
+
+    sources: list[LabelSource]
+    split_lists: dict[str, list[Path]]
+
+    @property
+    def splits(self) -> list[str]:
+        source_splits = [source.split for source in self.sources if source.split]
+        return list(dict.fromkeys([*self.split_lists, *source_splits]))
+
+
+class StoredDetection(NamedTuple):
+    image_index: int
+    label: int
+    score: float
+    corners: Corners
+
+
+class LabelFormat(Protocol):
+    """A format that can be read. Repairs, classes, splits and caching are done for it."""
+
+    TITLE: str  # its name in messages
+
+    def find(self, location: DatasetLocation) -> Layout:
+        """The label sources in this format, if any. Each is parsed only when it is read."""
+
+
+@runtime_checkable
+class WritableFormat(LabelFormat, Protocol):
+    """A format that `convert` and `predict --labels` can write too."""
+
+    IMAGE_FOLDER: str  # where a dataset's images go; may contain "{split}"
+
+    def write_dataset(self, splits: Mapping[str, RoiDB], out: Path) -> None:
+        """Write all labels. Paths are bare file names; a dataset without splits has the key ""."""
+
+    def label_writer(self, out: Path, classes: Sequence[str], paths: Sequence[Path]) -> LabelWriter:
+        """A writer for the images at these relative paths. It never replaces a label file."""
+
+    def count_lost(self, db: RoiDB) -> dict[str, int]:
+        """How many things in `db` the format cannot hold, by what happens to them."""
+
+
+@runtime_checkable
+class ResultFormat(Protocol):
+    """A format that also has files of detections, which `evaluate` can score."""
+
+    def is_results(self, path: Path) -> bool: ...
+
+    def read_results(self, path: Path, db: RoiDB) -> Iterator[StoredDetection]: ...
+
+
+class ImageLookup:
+    """Finds an image's index in a RoiDB from its id or its file name."""
+
+    def __init__(self, db: RoiDB) -> None:
+        self._by_id = defaultdict(list)
+        for index, image_id in enumerate(db.image_ids):
+            self._by_id[id_key(image_id)].append(index)
+        self._by_path = PathIndex([Path(path) for path in db.paths])
+
+    def index(self, name: object) -> int:
+        indices = self._by_id.get(id_key(name)) or self._by_path.match(str(name))
+        if len(indices) != 1:
+            cause = "is the id of several images" if indices else "is not among the images scored"
+            raise ValueError(f"image {name!r:.80} {cause}; is --split right?")
+        return indices[0]
+
+
+def id_key(value: object) -> str:
+    """One key for 7, 7.0 and "7", which tools mix."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def parse_number(value: object, field: str) -> float:
+    """A finite number, from a number or from text. The `ValueError` names the field."""
+    if value is None or value == "":
+        raise ValueError(f"{field} is missing")
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number) or isinstance(value, bool):
+        raise ValueError(f"{field} is {value!r:.40}, which is not a number")
+    return number
+
+
+def parse_flag(value: object, field: str) -> bool:
+    word = str(value).strip().lower()
+    if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
+        return False
+    if word in ("1", "1.0", "true", "yes"):
+        return True
+    raise ValueError(f"{field} is {value!r:.40}, but must be 0 or 1")
+
+
+def parse_size(width: object, height: object) -> Size | None:
+    """The declared size; None for the 0, -1 or blank that tools write when they do not know it."""
+    try:
+        size = round(parse_number(width, "width")), round(parse_number(height, "height"))
+    except ValueError:
+        return None
+    return size if 0 < min(size) <= max(size) < 2**31 else None
+
+
+def _to_labels(objects: Objects, classes: Sequence[str]) -> list[Label]:
+    rows = zip(*(column.tolist() for column in objects), strict=True)
+    return [Label(classes[label], tuple(box), *rest) for box, label, *rest in rows]
+
+
+def labelled_images(db: RoiDB) -> Iterator[tuple[Path, Size, list[Label]]]:
+    """Each image's path, size and labels."""
+    for index, (width, height) in enumerate(db.sizes.tolist()):
+        yield Path(db.paths[index]), (width, height), _to_labels(db.objects_of(index), db.classes)
+
+
+def count_mask_areas(objects: Objects) -> int:
+    """How many objects have an area that is not their box's."""
+    return int((~np.isclose(objects.areas, boxes.area(objects.boxes), rtol=1e-3)).sum())
+
+
+def per_image_writer(
+    out: Path, classes: Sequence[str], paths: Sequence[Path], suffix: str, encode: Encoder
+) -> LabelWriter:
+    """A writer that puts each image's encoded labels in a file of their own, at once."""
+    check_no_overwrite((out / path).with_suffix(suffix) for path in paths)
+
+    def write(path: Path, size: Size, objects: Objects) -> None:
+        write_text(
+            (out / path).with_suffix(suffix), encode(path, size, _to_labels(objects, classes))
+        )
+
+    return nullcontext(write)
+
+
+def check_no_overwrite(files: Iterable[Path]) -> None:
+    """Raise `DataError` if any of the label files exists, or if two are the same file."""
+    taken = set()
+    for file in files:
+        if file.exists():
+            raise DataError.of("not-empty", file, "this label file exists; choose another --out")
+        if fold_case(str(file)) in taken:
+            message = "two images would share this label file; rename one"
+            raise DataError.of("ambiguous", file, message)
+        taken.add(fold_case(str(file)))
