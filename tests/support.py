@@ -34,14 +34,17 @@ TINY = {
 
 
 def as_flags(settings):
-    return [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", str(v))]
+    flags = []
+    for name, value in settings.items():
+        flags += [f"--{name.replace('_', '-')}", str(value)]
+    return flags
 
 
 TINY_FLAGS = as_flags(TINY)
 
 
 def write_image(path, size=(96, 64), boxes=(), **options):
-    """A dark image with a white rectangle at each box. Its noise follows from its path."""
+    """A dark image with a white rectangle at each box. Its noise is seeded by its path."""
     rng = np.random.default_rng(list("/".join(path.parts[-2:]).encode()))
     noise = Image.fromarray(rng.integers(0, 60, (6, 8, 3), np.uint8))
     pixels = np.array(noise.resize(size))
@@ -59,7 +62,7 @@ def write_text(path, text):
 
 
 def voc_text(objects, size=(96, 64)):
-    """`objects` are (name, box in pixel edges), with a third item if difficult."""
+    """VOC XML for `objects`: (name, box in pixel edges), with a third item if difficult."""
     body = "".join(
         f"<object><name>{name}</name><difficult>{len(difficult)}</difficult><bndbox>"
         f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
@@ -75,7 +78,7 @@ DOG = ("dog", (50, 20, 90, 60))
 
 
 def write_voc(image, objects=(CAT,), size=(96, 64), xml=None):
-    write_image(image, size, [own[1] for own in objects])
+    write_image(image, size, [box for _, box, *_ in objects])
     return write_text(xml or image.with_suffix(".xml"), voc_text(objects, size))
 
 
@@ -86,10 +89,10 @@ def coco_document(objects_by_file, classes=("cat", "dog")):
         annotations += [
             {
                 "image_id": image_id,
-                "category_id": classes.index(own) + 1,
+                "category_id": classes.index(class_name) + 1,
                 "bbox": [x1, y1, x2 - x1, y2 - y1],
             }
-            for own, (x1, y1, x2, y2) in objects
+            for class_name, (x1, y1, x2, y2) in objects
         ]
     categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
     return {"images": images, "annotations": annotations, "categories": categories}
@@ -101,7 +104,7 @@ def write_coco(file, objects_by_file, classes=("cat", "dog")):
 
 def table(boxes, labels=None, classes=("a",), sizes=None, difficult=None, crowd=None):
     """A RoiDB with no files behind it. `boxes` is per image; the other columns are flat."""
-    flat = np.concatenate([np.reshape(own, (-1, 4)) for own in boxes]).astype(float)
+    flat = np.concatenate([np.reshape(per_image, (-1, 4)) for per_image in boxes]).astype(float)
 
     def column(values, dtype):
         return np.zeros(len(flat), dtype) if values is None else np.array(values, dtype)
@@ -112,7 +115,7 @@ def table(boxes, labels=None, classes=("a",), sizes=None, difficult=None, crowd=
         paths=tuple(f"/images/{row}.jpg" for row in range(len(boxes))),
         image_ids=tuple(range(len(boxes))),
         sizes=np.array([(640, 480)] * len(boxes) if sizes is None else sizes),
-        offsets=offsets_of([len(own) for own in boxes]),
+        offsets=offsets_of([len(per_image) for per_image in boxes]),
         objects=Objects(
             flat, column(labels, np.int64), column(difficult, bool), column(crowd, bool), area(flat)
         ),
@@ -135,7 +138,7 @@ def objects_by_name(db):
 
 
 class Port:
-    """A top or a bottom of a Caffe layer."""
+    """A stand-in for a top or bottom blob of a Caffe layer."""
 
     def __init__(self, data=None):
         self.data = data
@@ -149,7 +152,7 @@ class Port:
         layer.param_str_ = json.dumps(parameters)
         layer.setup(bottom, top)
         layer.forward(bottom, top)
-        return [own.data for own in top]
+        return [port.data for port in top]
 
 
 def random_detector(preset, classes=("cat", "dog"), **changes):
@@ -163,10 +166,12 @@ def random_detector(preset, classes=("cat", "dog"), **changes):
 
 
 def tensors(file):
+    """The tensors of a safetensors file, or of a run folder's model."""
     return safetensors.torch.load_file(file / "model.safetensors" if file.is_dir() else file)
 
 
 def records(run):
+    """The entries of a run's metrics log."""
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
@@ -187,19 +192,17 @@ def as_caffemodel(layers, encoding="layer"):
         return b"".join(varint(8 * k) + varint(side) for k, side in enumerate(shape, 1)) + values
 
     def layer(name, arrays):
-        outer, name_field, blob_field = {"layer": (100, 1, 7), "v1": (2, 4, 6), "v0": (1, 1, 50)}[
-            encoding
-        ]
-        body = field(name_field, name.encode()) + b"".join(
-            field(blob_field, blob(own)) for own in arrays
-        )
+        field_numbers = {"layer": (100, 1, 7), "v1": (2, 4, 6), "v0": (1, 1, 50)}
+        outer, name_field, blob_field = field_numbers[encoding]
+        blobs = b"".join(field(blob_field, blob(array)) for array in arrays)
+        body = field(name_field, name.encode()) + blobs
         return field(2, field(outer, body)) if encoding == "v0" else field(outer, body)
 
-    return field(1, b"net") + b"".join(layer(*own) for own in layers.items())
+    return field(1, b"net") + b"".join(layer(name, arrays) for name, arrays in layers.items())
 
 
 def made_weights(shapes):
-    """A weight and a bias for each layer, by the rule of the recorded Caffe networks."""
+    """A random weight and bias for each layer, seeded as in the recorded Caffe networks."""
     layers = {}
     for name, shape in shapes.items():
         rng = np.random.RandomState(zlib.crc32(name.encode()))

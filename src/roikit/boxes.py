@@ -9,7 +9,7 @@ import numpy as np
 
 from roikit.utils.arrays import Array, namespace
 
-# The most that one regression step may enlarge a side: from 16 pixels to 1,000.
+# The clamp on dw and dh: one regression step may enlarge a side from 16 to at most 1,000 pixels.
 MAX_LOG_GROWTH = math.log(1000 / 16)
 
 
@@ -19,7 +19,7 @@ def sides(boxes: Array) -> Array:
 
 
 def centres(boxes: Array) -> Array:
-    """(..., 4) boxes -> (..., 2) points."""
+    """(..., 4) boxes -> (..., 2) centre points."""
     return boxes[..., :2] + 0.5 * sides(boxes)
 
 
@@ -29,7 +29,7 @@ def area(boxes: Array) -> Array:
 
 
 def intersection(a: Array, b: Array) -> Array:
-    """(A, 4), (B, 4) -> (A, B) shared areas. It runs fastest with the longer list second."""
+    """(A, 4), (B, 4) -> (A, B) intersection areas. Fastest when `b` is the longer."""
     xp = namespace(a)
     width = xp.minimum(a[:, 2:3], b[:, 2]) - xp.maximum(a[:, 0:1], b[:, 0])
     height = xp.minimum(a[:, 3:4], b[:, 3]) - xp.maximum(a[:, 1:2], b[:, 1])
@@ -38,13 +38,13 @@ def intersection(a: Array, b: Array) -> Array:
 
 def iou(a: Array, b: Array) -> Array:
     """(A, 4), (B, 4) -> (A, B) intersection over union; 0 between empty boxes."""
-    shared = intersection(a, b)
-    union = area(a)[:, None] + area(b) - shared
-    return shared / union.clip(min=1e-12)
+    overlap = intersection(a, b)
+    union = area(a)[:, None] + area(b) - overlap
+    return overlap / union.clip(min=1e-12)
 
 
 def coverage(a: Array, b: Array) -> Array:
-    """(A, 4), (B, 4) -> (A, B) share of each box of `b` that lies inside each box of `a`."""
+    """(A, 4), (B, 4) -> (A, B) fraction of each box of `b` that lies inside each box of `a`."""
     return intersection(a, b) / area(b).clip(min=1e-12)
 
 
@@ -52,16 +52,16 @@ def encode(boxes: Array, targets: Array) -> Array:
     """(N, 4), (N, 4) -> (N, 4) deltas `(dx, dy, log dw, log dh)` from each box to its target."""
     xp = namespace(boxes)
     shift = (centres(targets) - centres(boxes)) / sides(boxes)
-    growth = xp.log(sides(targets) / sides(boxes))
-    return xp.concatenate([shift, growth], axis=-1)
+    log_scale = xp.log(sides(targets) / sides(boxes))
+    return xp.concatenate([shift, log_scale], axis=-1)
 
 
 def decode(boxes: Array, deltas: Array, max_log_growth: float = MAX_LOG_GROWTH) -> Array:
-    """The inverse of `encode`. (..., 4) boxes and (..., 4) deltas broadcast together."""
+    """(..., 4) boxes moved by (..., 4) deltas, with broadcasting: the inverse of `encode`."""
     xp = namespace(boxes)
     centre = centres(boxes) + deltas[..., :2] * sides(boxes)
-    half = 0.5 * xp.exp(deltas[..., 2:].clip(max=max_log_growth)) * sides(boxes)
-    return xp.concatenate([centre - half, centre + half], axis=-1)
+    half_sides = 0.5 * xp.exp(deltas[..., 2:].clip(max=max_log_growth)) * sides(boxes)
+    return xp.concatenate([centre - half_sides, centre + half_sides], axis=-1)
 
 
 def extend(boxes: Array, pixels: float) -> Array:
@@ -72,29 +72,19 @@ def extend(boxes: Array, pixels: float) -> Array:
 
 
 def clip(boxes: Array, width: float, height: float) -> Array:
-    """(..., 4) boxes cut to an image."""
+    """(..., 4) boxes clipped to an image."""
     xp = namespace(boxes)
     x, y = boxes[..., 0::2].clip(0, width), boxes[..., 1::2].clip(0, height)
     return xp.stack([x[..., 0], y[..., 0], x[..., 1], y[..., 1]], axis=-1)
 
 
 def mirror(boxes: np.ndarray, width: float) -> np.ndarray:
-    """(N, 4) boxes as they lie once the image is flipped left to right."""
+    """(N, 4) boxes flipped left to right in an image of this width."""
     mirrored = boxes.copy()
     mirrored[:, ::2] = width - boxes[:, 2::-2]
     return mirrored
 
 
-def transpose(boxes: np.ndarray) -> np.ndarray:
-    """(N, 4) boxes as they lie once the image's axes are swapped."""
-    return boxes[:, [1, 0, 3, 2]]
-
-
-def upend(boxes: np.ndarray, height: float) -> np.ndarray:
-    """(N, 4) boxes as they lie once the image is flipped top to bottom."""
-    return transpose(mirror(transpose(boxes), height))
-
-
 def to_xywh(boxes: np.ndarray) -> np.ndarray:
-    """(N, 4) boxes as COCO writes them: corner, width and height."""
+    """(N, 4) boxes as COCO's `(x, y, width, height)`."""
     return np.concatenate([boxes[:, :2], sides(boxes)], axis=1)

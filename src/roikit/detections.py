@@ -1,4 +1,4 @@
-"""What a detector finds in one image."""
+"""A detector's output for one image."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """Plain numpy results in the image's own pixels, best score first."""
+    """N detections as numpy arrays, in the original image's pixels, best score first."""
 
     boxes: np.ndarray  # (N, 4) x1, y1, x2, y2
     scores: np.ndarray  # (N,)

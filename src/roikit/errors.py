@@ -1,11 +1,9 @@
-"""What can go wrong, in a form that names the file and the cause."""
+"""Errors and warnings that name the file and the cause."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Self
-
-EXAMPLES_PER_KIND = 3
 
 
 @dataclass(frozen=True)
@@ -15,7 +13,7 @@ class Problem:
     kind: str
     file: str
     message: str
-    # Where to look, for the report's pictures: the image, and perhaps a box on it.
+    # For the report's thumbnails: the image concerned, and optionally a box on it.
     image: str | None = field(default=None, repr=False, compare=False)
     box: Sequence[float] | None = field(default=None, repr=False, compare=False)
 
@@ -28,7 +26,7 @@ class RoikitError(Exception):
 
 
 class SettingsError(RoikitError, ValueError):
-    """A setting is unknown, out of range, or at odds with another."""
+    """A setting is unknown, out of range, or in conflict with another."""
 
 
 class DataError(RoikitError):
@@ -53,7 +51,7 @@ def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
     return groups
 
 
-def summarise(problems: Iterable[Problem], examples: int = EXAMPLES_PER_KIND) -> str:
+def summarise(problems: Iterable[Problem], examples: int = 3) -> str:
     """A count and a few examples of each kind, so that the text stays short."""
     lines = []
     for kind, group in by_kind(problems).items():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import roikit
-from roikit.batches.order import Order
+from roikit.batches.order import ImageOrder
 from roikit.settings.data import BatchSettings
 
 from support import CAT, write_voc
@@ -25,14 +25,14 @@ def db(tmp_path_factory):
 @given(st.integers(1, 40), st.integers(1, 50), st.booleans(), st.integers(0, 9))
 def test_every_image_is_served_once_in_each_epoch(count, batch_size, grouped, seed):
     sizes = np.random.default_rng(seed).integers(50, 200, (count, 2))
-    order = Order(sizes, BatchSettings(batch_size=batch_size, group_by_aspect=grouped), seed)
+    order = ImageOrder(sizes, BatchSettings(batch_size=batch_size, group_by_aspect=grouped), seed)
     for epoch in range(3):
         assert sorted(order[epoch * count + i] for i in range(count)) == list(range(count))
 
 
-def test_batches_keep_to_one_orientation_and_epochs_differ():
+def test_batches_are_grouped_by_aspect_and_epochs_differ():
     sizes = np.array([(640, 480), (480, 640)] * 51)
-    order = Order(sizes, BatchSettings(batch_size=4), seed=0)
+    order = ImageOrder(sizes, BatchSettings(batch_size=4), seed=0)
     stream = np.array([order[position] for position in range(4 * 102)])
     mixed = np.ptp(stream.reshape(-1, 4) % 2, axis=1)
     assert mixed.sum() <= 2 * 4
@@ -57,8 +57,10 @@ def test_boxes_follow_their_pixels(db):
 
 
 @given(st.integers(0, 999), st.booleans(), st.booleans(), st.sampled_from([0, 40, 100]))
-def test_boxes_follow_their_pixels_through_turns_and_crops(db, step, upend, turn, crop):
-    augment = {"vertical_flip": upend, "quarter_turns": turn, "crop": crop}
+def test_boxes_follow_their_pixels_through_rotations_and_crops(
+    db, step, vertical_flip, quarter_turns, crop
+):
+    augment = {"vertical_flip": vertical_flip, "quarter_turns": quarter_turns, "crop": crop}
     batch = roikit.Batches(db, 2, scales=(64, 128), **augment)[step]
     for image, boxes in zip(batch.images, batch.boxes, strict=True):
         inner, outer = np.zeros((2, *image.shape[:2]), bool)
@@ -70,12 +72,28 @@ def test_boxes_follow_their_pixels_through_turns_and_crops(db, step, upend, turn
         assert not white[~outer].any()
 
 
-def test_most_crops_hold_a_whole_object_and_cut_ones_are_ignored(tmp_path):
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("vertical_flip", [False, True])
+@pytest.mark.parametrize("quarter_turns", [False, True])
+def test_flipped_marks_mirrored_images_only(tmp_path, flip, vertical_flip, quarter_turns):
+    write_voc(tmp_path / "a.png")
+    db = roikit.load(tmp_path)
+    rotations = [np.rot90(db[0].image(), turns) for turns in range(4)]
+    augment = {"flip": flip, "vertical_flip": vertical_flip, "quarter_turns": quarter_turns}
+    batch = roikit.Batches(db, 32, scales=(64,), **augment)[0]
+    for image, (height, width), flipped in zip(
+        batch.images, batch.sizes, batch.flipped, strict=True
+    ):
+        is_rotation = any(np.array_equal(image[:height, :width], rotated) for rotated in rotations)
+        assert flipped == (not is_rotation)
+    assert batch.flipped.any() == (flip or vertical_flip)
+
+
+def test_most_crops_hold_a_whole_object_and_truncated_ones_are_ignored(tmp_path):
     write_voc(tmp_path / "a.png")
     widths = []
-    for batch in itertools.islice(
-        roikit.Batches(roikit.load(tmp_path), 1, scales=(64,), crop=32), 200
-    ):
+    batches = roikit.Batches(roikit.load(tmp_path), 1, scales=(64,), crop=32)
+    for batch in itertools.islice(batches, 200):
         assert batch.images.shape == (1, 32, 32, 3)
         for (x1, y1, x2, y2), ignored in zip(batch.boxes[0], batch.ignored[0], strict=True):
             assert ignored == ((x2 - x1) * (y2 - y1) < 0.7 * 30 * 22)
@@ -83,7 +101,7 @@ def test_most_crops_hold_a_whole_object_and_cut_ones_are_ignored(tmp_path):
     assert 160 < widths.count(30) < len(widths) < 200
 
 
-def test_a_batch_says_what_it_holds(db):
+def test_a_batch_has_the_documented_fields(db):
     batch = roikit.Batches(db, 6, scales=(128,), shuffle=False, flip=False)[0]
     assert batch.indices.tolist() == [0, 1, 2, 3, 4, 5]
     assert (batch.images.shape, batch.images.dtype) == ((6, 512, 240, 3), np.uint8)

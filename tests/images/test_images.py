@@ -15,20 +15,19 @@ def test_pixels_come_upright_as_viewers_show_them(tmp_path, orientation, suffix)
     exif[0x0112] = orientation
     path = write_image(tmp_path / f"a{suffix}", boxes=[(8, 8, 40, 24)], exif=exif)
     with Image.open(path) as image:
-        shown = np.asarray(ImageOps.exif_transpose(image), int)
-    assert images.read_header(path).size == shown.shape[1::-1]
-    assert np.abs(images.decode(path) - shown).mean() < 2
+        expected = np.asarray(ImageOps.exif_transpose(image), int)
+    assert images.read_header(path).size == expected.shape[1::-1]
+    assert np.abs(images.decode(path) - expected).mean() < 2
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_boxes_turn_with_the_pixels(orientation):
+def test_boxes_are_oriented_with_the_pixels(orientation):
     stored = np.zeros((64, 96, 3), np.uint8)
     stored[8:24, 10:40] = 1
     header = images.Header((96, 64), orientation, "RGB")
     ((x1, y1, x2, y2),) = header.turn_boxes(np.array([[10, 8, 40, 24]]))
-    assert (
-        header.turn_pixels(stored)[y1:y2, x1:x2].sum() == stored.sum() == 3 * (x2 - x1) * (y2 - y1)
-    )
+    upright = header.upright_pixels(stored)
+    assert upright[y1:y2, x1:x2].sum() == stored.sum() == 3 * (x2 - x1) * (y2 - y1)
 
 
 @pytest.mark.parametrize(

@@ -14,16 +14,14 @@ from support import CAT, random_boxes, table, write_voc
 
 
 def jittered(db, count=60):
+    """Each image's proposals: 8 noisy copies of each object, and `count` random boxes."""
     rng = np.random.default_rng(0)
-    return [
-        np.concatenate(
-            [
-                own.boxes.repeat(8, axis=0) + rng.normal(0, 2, (8 * len(own.boxes), 4)),
-                random_boxes(rng, count, 150),
-            ]
-        )
-        for own in db
-    ]
+    proposals = []
+    for record in db:
+        copies = record.boxes.repeat(8, axis=0)
+        noisy = copies + rng.normal(0, 2, copies.shape)
+        proposals.append(np.concatenate([noisy, random_boxes(rng, count, 150)]))
+    return proposals
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +33,8 @@ def db(shapes):
 def test_a_file_serves_any_selection_of_its_images_and_no_others(db, shapes, tmp_path):
     db.save_proposals(tmp_path / "p")
     moved = roikit.load(shutil.copytree(shapes, tmp_path / "moved"), "train")[::-2]
-    for ours, theirs in zip(moved.with_proposals(tmp_path / "p"), db[::-2], strict=True):
-        assert np.array_equal(ours.proposals, theirs.proposals)
+    for reloaded, original in zip(moved.with_proposals(tmp_path / "p"), db[::-2], strict=True):
+        assert np.array_equal(reloaded.proposals, original.proposals)
     with pytest.raises(roikit.DataError, match="made for other images"):
         roikit.load(shapes, "val").with_proposals(tmp_path / "p")
 
@@ -68,9 +66,8 @@ def test_the_originals_files_are_inclusive(tmp_path):
     cells[0, 0] = np.array([[9, 11, 30, 40]] * 2 + [[1, 1, 2, 50]])
     scipy.io.savemat(tmp_path / "p.mat", {"boxes": cells})
     for name in ("p.pkl", "p.mat"):
-        assert table([[CAT[1]]]).with_proposals(tmp_path / name)[0].proposals.tolist() == [
-            [*CAT[1]]
-        ]
+        db = table([[CAT[1]]]).with_proposals(tmp_path / name)
+        assert db[0].proposals.tolist() == [[*CAT[1]]]
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -85,11 +82,11 @@ def test_pickles_of_any_protocol_are_read(tmp_path, protocol):
 
 
 def test_any_other_pickle_is_refused_without_being_run(tmp_path):
-    class Maker:
+    class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    (tmp_path / "p.pkl").write_bytes(pickle.dumps([Maker()]))
+    (tmp_path / "p.pkl").write_bytes(pickle.dumps([MakesFolder()]))
     with pytest.raises(roikit.DataError, match="mkdir, which is refused"):
         read_pickle(tmp_path / "p.pkl")
     assert not (tmp_path / "made").exists()
@@ -114,7 +111,7 @@ def test_targets_lead_each_foreground_roi_to_an_object_of_its_class(db, normalis
         assert boxes.iou(rois[8:], batch.boxes[k]).max() < 0.5 + 1e-4
 
 
-def test_native_statistics_are_the_originals(shared, bccd):
+def test_empirical_statistics_match_the_originals(shared, bccd):
     recorded = np.load(shared / "reference/bbox_targets.npz")
     stored = bccd.with_proposals(recorded["proposals"] + [0, 0, 1, 1])
     batches = roikit.Batches(stored, normalise_targets="empirical")

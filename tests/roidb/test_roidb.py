@@ -23,7 +23,7 @@ def test_a_subset_keeps_each_image_with_its_objects(pets, rows):
     assert [record.boxes[:, 0].tolist() for record in pets[rows]] == [[2], [0, 1]]
 
 
-def test_indexing_is_a_sequence_s(pets):
+def test_indexing_works_as_on_a_sequence(pets):
     assert pets[-1].path.name == "2.jpg"
     assert pets[1].boxes.shape == (0, 4)
     assert len(pets[[]]) == 0
@@ -36,5 +36,5 @@ def test_the_table_cannot_be_changed_through_a_record(pets):
         pets[0].boxes[0, 0] = 1
 
 
-def test_it_can_be_sent_to_another_process(pets):
+def test_the_table_can_be_sent_to_another_process(pets):
     assert pickle.loads(pickle.dumps(pets))[2].boxes.tolist() == [[2, 2, 8, 8]]

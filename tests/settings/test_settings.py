@@ -8,9 +8,9 @@ from roikit.settings.flat import flatten, gather, write_config
 from support import table, write_text
 
 
-def objects_of_size(side, tall=1.0):
-    sides = side * np.linspace(0.8, 1.25, 40)
-    return table([[(0, 0, own, own * tall)] for own in sides])
+def objects_of_size(side, aspect_ratio=1.0):
+    widths = side * np.linspace(0.8, 1.25, 40)
+    return table([[(0, 0, width, width * aspect_ratio)] for width in widths])
 
 
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
@@ -54,20 +54,19 @@ def test_small_objects_get_larger_images_and_a_finer_stride():
 
 @pytest.mark.parametrize("preset", ["fast", "r18-fpn"])
 def test_anchors_span_the_objects_as_resized(preset):
-    rpn = fitting.resolve(
-        objects_of_size(60, tall=4), {"preset": preset, "image_size": 240}
-    ).model.rpn
+    db = objects_of_size(60, aspect_ratio=4)
+    rpn = fitting.resolve(db, {"preset": preset, "image_size": 240}).model.rpn
     assert min(rpn.anchor_sizes) < 60 < max(rpn.anchor_sizes) < 120
     assert 4 in rpn.anchor_ratios
 
 
-def test_what_is_given_is_not_fitted():
+def test_given_settings_are_not_fitted():
     given = {"anchor_sizes": (11.0,), "stride": 4, "image_size": 111}
     settings = flatten(fitting.resolve(objects_of_size(250), given))
     assert {name: settings[name] for name in given} == given
 
 
-def test_training_windows_have_room_for_the_objects():
+def test_training_crops_have_room_for_the_objects():
     small, large = (fitting.resolve(objects_of_size(side), {}).batches for side in (30, 380))
     assert small.crop == 160 < min(small.scales)
     assert large.crop >= 380 * 1.2 * 224 / 480
@@ -82,7 +81,7 @@ def test_crowded_images_raise_the_limits_unless_they_are_given():
 
 
 @pytest.mark.parametrize(
-    ("given", "times", "images"),
+    ("given", "validations", "images"),
     [
         ({"minutes": 0.75}, 2, 24),
         ({"minutes": 3}, 3, 48),
@@ -92,6 +91,6 @@ def test_crowded_images_raise_the_limits_unless_they_are_given():
         ({"steps": 10}, 5, 500),
     ],
 )
-def test_short_budgets_are_validated_less(given, times, images):
+def test_short_budgets_are_validated_less(given, validations, images):
     run = fitting.resolve(objects_of_size(30), given).run
-    assert (run.validations, run.val_images) == (times, images)
+    assert (run.validations, run.val_images) == (validations, images)

@@ -14,7 +14,7 @@ from roikit.targets.sample import sample_anchors, sample_rois
 
 from support import random_boxes
 
-NONE = np.zeros((0, 4))
+NO_BOXES = np.zeros((0, 4))
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -26,12 +26,12 @@ def test_iou_of_known_boxes():
 @given(seeds)
 def test_decoding_undoes_encoding_in_both_libraries(seed):
     rng = np.random.default_rng(seed)
-    start, goal = random_boxes(rng, 20, extent=100), random_boxes(rng, 20, extent=100)
-    deltas = boxes.encode(start, goal)
-    assert boxes.decode(start, deltas) == pytest.approx(goal)
-    start_tensor, goal_tensor = torch.tensor(start), torch.tensor(goal)
-    assert boxes.encode(start_tensor, goal_tensor).numpy() == pytest.approx(deltas)
-    assert boxes.decode(start_tensor, torch.tensor(deltas)).numpy() == pytest.approx(goal)
+    source, target = random_boxes(rng, 20, extent=100), random_boxes(rng, 20, extent=100)
+    deltas = boxes.encode(source, target)
+    assert boxes.decode(source, deltas) == pytest.approx(target)
+    source_tensor, target_tensor = torch.tensor(source), torch.tensor(target)
+    assert boxes.encode(source_tensor, target_tensor).numpy() == pytest.approx(deltas)
+    assert boxes.decode(source_tensor, torch.tensor(deltas)).numpy() == pytest.approx(target)
 
 
 @given(seeds, st.integers(0, 6), st.integers(0, 2))
@@ -40,38 +40,46 @@ def test_numpy_and_torch_draw_the_same_samples(seed, object_count, ignored_count
     objects, ignored = random_boxes(rng, object_count).round(), random_boxes(rng, ignored_count)
     objects = np.concatenate([objects, objects[:1]])  # a tie
     results = []
-    for kind in (np.asarray, torch.tensor):
-        anchors = anchor_grid(kind(anchor_shapes([32, 64], [0.5, 1, 2])), 12, 15, (16, 16))
-        own, spared, rng = kind(objects), kind(ignored), np.random.default_rng(seed)
-        matched = match(boxes.iou(own, anchors))
-        drawn = (
-            *matched,
-            *sample_anchors(anchors, own, spared, RpnSettings(), rng, None),
-            *sample_rois(anchors, matched, spared, RoiSettings(), rng),
+    for as_array in (np.asarray, torch.tensor):
+        anchors = anchor_grid(as_array(anchor_shapes([32, 64], [0.5, 1, 2])), 12, 15, (16, 16))
+        gt_boxes, ignored_boxes, rng = (
+            as_array(objects),
+            as_array(ignored),
+            np.random.default_rng(seed),
         )
-        results.append([column.tolist() for column in drawn])
+        matches = match(boxes.iou(gt_boxes, anchors))
+        outputs = (
+            *matches,
+            *sample_anchors(anchors, gt_boxes, ignored_boxes, RpnSettings(), rng, None),
+            *sample_rois(anchors, matches, ignored_boxes, RoiSettings(), rng),
+        )
+        results.append([column.tolist() for column in outputs])
     assert results[0] == results[1]
 
 
-def test_an_object_claims_its_best_anchor_but_not_anchors_that_miss_it():
+def test_an_object_is_matched_to_its_best_anchor_only_if_they_overlap():
     anchors = np.array([[0, 0, 100, 100], [0, 0, 30, 30], [200, 0, 300, 100]], float)
     objects = np.array([[0, 0, 10, 10], [900, 900, 910, 910]], float)
-    chosen = sample_anchors(anchors, objects, NONE, RpnSettings(), np.random.default_rng(0), None)
-    assert (chosen.foreground.tolist(), chosen.objects.tolist()) == ([1], [0])
-    assert sorted(chosen.indices[1:]) == [0, 2]
+    sampled = sample_anchors(
+        anchors, objects, NO_BOXES, RpnSettings(), np.random.default_rng(0), None
+    )
+    assert (sampled.foreground.tolist(), sampled.objects.tolist()) == ([1], [0])
+    assert sorted(sampled.indices[1:]) == [0, 2]
 
 
-def test_what_lies_on_an_ignored_object_is_never_background():
+def test_candidates_on_an_ignored_object_are_never_background():
     candidates = np.array([[0, 0, 100, 100], [10, 10, 30, 30], [300, 0, 400, 100]], float)
     crowd, rng = candidates[:1], np.random.default_rng(0)
-    matched = match(boxes.iou(NONE, candidates))
-    assert sample_anchors(candidates, NONE, crowd, RpnSettings(), rng, None).indices.tolist() == [2]
-    assert sample_rois(candidates, matched, crowd, RoiSettings(), rng).indices.tolist() == [2]
+    matches = match(boxes.iou(NO_BOXES, candidates))
+    assert sample_anchors(
+        candidates, NO_BOXES, crowd, RpnSettings(), rng, None
+    ).indices.tolist() == [2]
+    assert sample_rois(candidates, matches, crowd, RoiSettings(), rng).indices.tolist() == [2]
 
 
 def test_foreground_is_capped_and_background_fills_the_rest():
     rois = np.array([[0, 0, 10, 10]] * 100 + [[50, 50, 60, 60]] * 200, float)
-    matched = match(boxes.iou(rois[:1], rois))
-    chosen = sample_rois(rois, matched, NONE, RoiSettings(), np.random.default_rng(0))
-    assert (len(chosen.objects), len(set(chosen.indices))) == (32, 128)
-    assert chosen.foreground.max() < 100 <= chosen.indices[32:].min()
+    matches = match(boxes.iou(rois[:1], rois))
+    sampled = sample_rois(rois, matches, NO_BOXES, RoiSettings(), np.random.default_rng(0))
+    assert (len(sampled.objects), len(set(sampled.indices))) == (32, 128)
+    assert sampled.foreground.max() < 100 <= sampled.indices[32:].min()

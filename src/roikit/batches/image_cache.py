@@ -1,38 +1,35 @@
-"""Decoded images, no larger than training needs, and kept while there is room."""
+"""Decoded images, no larger than training needs, cached until memory runs out."""
 
 import threading
 
 import numpy as np
 
-from roikit import images
+from roikit.images.decoding import decode
+from roikit.images.resizing import downsample, fitted_size
 from roikit.roidb import RoiDB
-from roikit.settings.data import BatchSettings
 
 
-class Pixels:
-    """Nothing is evicted: every epoch asks for every image, so a swap would gain no hit."""
+class ImageCache:
+    """A dataset's images by row. Every epoch reads them all, so eviction would gain no hits."""
 
-    def __init__(self, db: RoiDB, settings: BatchSettings, room_bytes: int) -> None:
-        self._db = db
-        self._largest = max(settings.scales), settings.max_size
-        self._room = room_bytes
-        self._kept: dict[int, np.ndarray] = {}
+    def __init__(self, db: RoiDB, short_side: int, max_size: int, capacity_bytes: int) -> None:
+        self._db, self._short_side, self._max_size = db, short_side, max_size
+        self._free_bytes = capacity_bytes
+        self._images: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, row: int) -> np.ndarray:
-        """(h, w, 3) uint8, the same whether it was kept or not."""
-        if row in self._kept:
-            return self._kept[row]
-        width, height = self._db.sizes[row].tolist()
-        needed = images.fitted_size((width, height), *self._largest)
-        pixels = images.halved(images.decode(self._db.paths[row], at_least=needed), needed)
+        """The (h, w, 3) uint8 image, the same whether it was cached or not."""
+        if row in self._images:
+            return self._images[row]
+        size = fitted_size(self._db.size_of(row), self._short_side, self._max_size)
+        image = downsample(decode(self._db.paths[row], at_least=size), size)
         with self._lock:
-            if pixels.nbytes <= self._room:
-                self._room -= pixels.nbytes
-                self._kept[row] = pixels
-        return pixels
+            if image.nbytes <= self._free_bytes:
+                self._free_bytes -= image.nbytes
+                self._images[row] = image
+        return image
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """A copy for another process starts empty."""
-        scale, max_size = self._largest
-        return Pixels, (self._db, BatchSettings(scales=(scale,), max_size=max_size), self._room)
+        """Pickles as an empty cache, for another process."""
+        return ImageCache, (self._db, self._short_side, self._max_size, self._free_bytes)

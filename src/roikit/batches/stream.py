@@ -1,18 +1,17 @@
-"""The endless sequence of batches."""
+"""The endless sequence of batches: planning each step, then loading its images."""
 
 import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from roikit.batches.build import Batch, Slot, build, padded_size
-from roikit.batches.image_cache import Pixels
-from roikit.batches.order import Order
-from roikit.batches.rois import RoiSampler
-from roikit.batches.transform import View
+from roikit.batches.image_cache import ImageCache
+from roikit.batches.order import ImageOrder
+from roikit.batches.roi_sampler import RoiSampler
+from roikit.batches.transform import Transform
 from roikit.errors import RoikitError, SettingsError
 from roikit.roidb import RoiDB
 from roikit.settings.data import BatchSettings
@@ -21,18 +20,44 @@ from roikit.settings.model import RoiSettings
 from roikit.utils.rng import Purpose, seeded_rng
 from roikit.utils.threads import prefetch
 
+MIN_VISIBLE_FRACTION = 0.7  # an object with less of its area inside the crop is ignored
+
+
+class ImagePlan(NamedTuple):
+    position: int  # in the sample stream; it keys every random draw for this image
+    row: int  # of the RoiDB
+    transform: Transform
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """B images. Each list has one entry per image, and boxes are in the resized image's pixels."""
+
+    images: np.ndarray  # (B, H, W, 3) uint8 RGB, padded with zeros at the right and bottom
+    indices: np.ndarray  # (B,) rows of the RoiDB
+    sizes: np.ndarray  # (B, 2) height and width before padding
+    scales: np.ndarray  # (B, 2) resize factors of the height and the width
+    flipped: np.ndarray  # (B,) bool: mirrored; a pure rotation is not
+    boxes: list[np.ndarray]  # (G, 4) float32
+    labels: list[np.ndarray]  # (G,) int64 indices into the RoiDB's classes
+    ignored: list[np.ndarray]  # (G,) bool: neither object nor background
+    # With stored proposals only:
+    rois: list[np.ndarray] | None = None  # (S, 4) float32, foreground first
+    roi_labels: list[np.ndarray] | None = None  # (S,) as `labels`, and -1 for background
+    roi_targets: list[np.ndarray] | None = None  # (S, 4) normalised deltas; zeros for background
+
 
 @dataclass(frozen=True)
-class _Sections:
+class _AcceptedSettings:
     batches: BatchSettings = BatchSettings()
     rois: RoiSettings = RoiSettings()
 
 
 class Batches:
-    """`batches[step]` is the same wherever and whenever it is asked for. Iteration never ends.
+    """An endless stream of minibatches. `batches[step]` is the same wherever it is computed.
 
     `settings` are those under "batches" in docs/settings.md, such as `scales` and `flip`, and for
-    stored proposals those under "rois". `cache_mb` is the room for keeping decoded images.
+    stored proposals those under "rois". `cache_mb` is the memory for caching decoded images.
     """
 
     def __init__(
@@ -47,26 +72,27 @@ class Batches:
     ) -> None:
         if min(seed, workers, cache_mb) < 0:
             raise SettingsError("seed, workers and cache_mb cannot be negative")
-        sections = apply(_Sections(), {"batch_size": batch_size, **settings})
+        sections = apply(_AcceptedSettings(), {"batch_size": batch_size, **settings})
         self._db, self._seed, self._workers = db, seed, workers
         self._settings = sections.batches
-        self._sampler = RoiSampler(db, sections.rois) if db.proposals else None
-        if self._sampler and self._settings.crop:
+        self._roi_sampler = RoiSampler(db, sections.rois) if db.proposals else None
+        if self._roi_sampler and self._settings.crop:
             raise SettingsError("stored proposals belong to whole images, so crop must be 0")
-        self._rows = self._sampler.usable_rows() if self._sampler else np.arange(len(db))
+        self._rows = self._roi_sampler.usable_rows() if self._roi_sampler else np.arange(len(db))
         if len(self._rows) == 0:
             raise RoikitError("there are no usable images to make batches of")
-        self._order = Order(db.sizes[self._rows], self._settings, seed)
-        self._pixels = Pixels(db, self._settings, cache_mb * 2**20)
+        self._order = ImageOrder(db.sizes[self._rows], self._settings, seed)
+        largest_scale, max_size = max(self._settings.scales), self._settings.max_size
+        self._images = ImageCache(db, largest_scale, max_size, cache_mb * 2**20)
 
     @property
     def target_means(self) -> np.ndarray | None:
         """(K, 4). With stored proposals, `roi_targets` are `(deltas - means) / stds`."""
-        return self._sampler.statistics.means if self._sampler else None
+        return self._roi_sampler.statistics.means if self._roi_sampler else None
 
     @property
     def target_stds(self) -> np.ndarray | None:
-        return self._sampler.statistics.stds if self._sampler else None
+        return self._roi_sampler.statistics.stds if self._roi_sampler else None
 
     def __getitem__(self, step: int) -> Batch:
         return self.shard(step, slice(None))
@@ -74,35 +100,58 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         return prefetch(self.__getitem__, itertools.count(), self._workers)
 
-    def shard(self, step: int, share: slice) -> Batch:
-        """Some of a step's images, padded as the whole step is."""
-        slots = self.plan(operator.index(step))
-        batch = build(self._db, self._pixels, slots[share], padded_size(slots))
-        if self._sampler is None:
+    def shard(self, step: int, part: slice) -> Batch:
+        """A slice of a step's batch, padded to the same size as the whole batch."""
+        plans = self.plan(operator.index(step))
+        width, height = np.max([plan.transform.output_size for plan in plans], axis=0)
+        batch = self._load(plans[part], width, height)
+        if self._roi_sampler is None:
             return batch
-        sampled = [
-            self._sampler.sample(row, view, seeded_rng(self._seed, Purpose.ROIS, position))
-            for position, row, view in slots[share]
+        samples = [
+            self._roi_sampler.sample(row, transform, seeded_rng(self._seed, Purpose.ROIS, position))
+            for position, row, transform in plans[part]
         ]
-        rois, labels, targets = map(list, zip(*sampled, strict=True))
+        rois, labels, targets = map(list, zip(*samples, strict=True))
         return replace(batch, rois=rois, roi_labels=labels, roi_targets=targets)
 
-    def plan(self, step: int) -> list[Slot]:
-        """Every choice for a step. It reads no file."""
+    def plan(self, step: int) -> list[ImagePlan]:
+        """The images of a step and their sampled transforms. It reads no file."""
         if step < 0:
             raise IndexError("the stream has no end to count back from")
-        settings = self._settings
-        first = step * settings.batch_size
+        db, settings = self._db, self._settings
+        start = step * settings.batch_size
         # One scale for the whole batch, or the smaller images would be mostly padding.
-        short_side, *others = settings.scales
-        if others:
-            short_side = int(seeded_rng(self._seed, Purpose.SCALE, first).choice(settings.scales))
-        slots = []
-        for position in range(first, first + settings.batch_size):
+        short_side = settings.scales[0]
+        if len(settings.scales) > 1:
+            short_side = int(seeded_rng(self._seed, Purpose.SCALE, start).choice(settings.scales))
+        plans = []
+        for position in range(start, start + settings.batch_size):
             row = int(self._rows[self._order[position]])
-            width, height = self._db.sizes[row].tolist()
-            objects = self._db.targets_of(row)
+            size, ground_truth = db.size_of(row), db.targets_of(row)
             rng = seeded_rng(self._seed, Purpose.AUGMENT, position)
-            view = View.draw((width, height), objects, short_side, settings, rng)
-            slots.append(Slot(position, row, view))
-        return slots
+            transform = Transform.sample(size, ground_truth, short_side, settings, rng)
+            plans.append(ImagePlan(position, row, transform))
+        return plans
+
+    def _load(self, plans: list[ImagePlan], width: int, height: int) -> Batch:
+        """The transformed images, padded to `width` and `height`, with their visible objects."""
+        images = np.empty((len(plans), height, width, 3), np.uint8)
+        boxes, labels, ignored = [], [], []
+        for (_, row, transform), image in zip(plans, images, strict=True):
+            transform.apply_image(self._images[row], out=image)
+            objects = self._db.objects_of(row)
+            clipped, visibility = transform.clip_to_crop(transform.apply_boxes(objects.boxes))
+            keep = visibility > 0
+            boxes.append(clipped[keep])
+            labels.append(objects.labels[keep])
+            ignored.append((objects.ignored | (visibility < MIN_VISIBLE_FRACTION))[keep])
+        return Batch(
+            images=images,
+            indices=np.array([plan.row for plan in plans]),
+            sizes=np.array([plan.transform.output_size[::-1] for plan in plans]),
+            scales=np.array([plan.transform.scale[::-1] for plan in plans]),
+            flipped=np.array([plan.transform.orientation.is_mirrored for plan in plans]),
+            boxes=boxes,
+            labels=labels,
+            ignored=ignored,
+        )

@@ -1,94 +1,94 @@
-"""How one image is shown at one position of the stream: its size and its augmentation."""
+"""One image's resizing and augmentation."""
 
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from roikit import boxes, images
-from roikit.images import Size
+from roikit import boxes
 from roikit.images.orientation import Orientation
+from roikit.images.resizing import Size, fitted_size, resize
 from roikit.settings.data import BatchSettings
 
-AIMED_CROPS = 0.875  # the rest teach the background that lies far from every object
+OBJECT_CROP_PROBABILITY = 0.875  # the other crops supply background far from every object
 
 
 @dataclass(frozen=True)
-class View:
-    """Orientation, resize, crop, recolour. The plan is cheap to make, and moves pixels and boxes alike."""
+class Transform:
+    """Reorient, resize, crop, scale brightness. Cheap to sample; applies to pixels and boxes."""
 
     source_size: Size
-    turn: Orientation
-    resized: Size  # of the whole turned image
-    origin: tuple[int, int]  # of the window that is shown
-    size: Size  # of that window
+    orientation: Orientation
+    resized_size: Size  # before cropping
+    crop_origin: tuple[int, int]  # left, top
+    output_size: Size
     brightness: float
 
     @classmethod
-    def draw(
+    def sample(
         cls,
         source_size: Size,
-        objects: tuple[np.ndarray, np.ndarray],
+        ground_truth: tuple[np.ndarray, np.ndarray],
         short_side: int,
         settings: BatchSettings,
         rng: np.random.Generator,
-    ) -> "View":
-        """`objects` are the (G, 4) boxes and (G,) labels that a crop may be aimed at."""
-        mirror, upend, quarter, half = (rng.random(4) < 0.5).tolist()
-        quarter, half = quarter and settings.quarter_turns, half and settings.quarter_turns
-        turn = Orientation(
-            swap=quarter,
-            mirror=(mirror and settings.flip) ^ half ^ quarter,
-            upend=(upend and settings.vertical_flip) ^ half,
-        )
+    ) -> "Transform":
+        """A random transform for an image whose `ground_truth` is (G, 4) boxes and (G,) labels."""
+        enabled = [settings.flip, settings.vertical_flip, *[settings.quarter_turns] * 2]
+        flip_x, flip_y, rotate_90, rotate_180 = ((rng.random(4) < 0.5) & enabled).tolist()
+        # 90° is a transpose and a flip in x; 180° is a flip in both x and y.
+        orientation = Orientation(rotate_90, flip_x ^ rotate_90 ^ rotate_180, flip_y ^ rotate_180)
         brightness = 1 + settings.brightness * rng.uniform(-1, 1)
-        size = images.fitted_size(turn.size(source_size), short_side, settings.max_size)
-        whole = cls(source_size, turn, size, (0, 0), size, brightness)
-        return whole._cropped(settings.crop, *objects, rng) if settings.crop else whole
+        size = fitted_size(orientation.apply_size(source_size), short_side, settings.max_size)
+        transform = cls(source_size, orientation, size, (0, 0), size, brightness)
+        if settings.crop:
+            return transform._with_random_crop(settings.crop, *ground_truth, rng)
+        return transform
 
     @property
     def scale(self) -> tuple[float, float]:
-        """Factors along x and y. Rounding the size makes them differ slightly."""
-        width, height = self.turn.size(self.source_size)
-        return self.resized[0] / width, self.resized[1] / height
+        """The resize factors along x and y. Rounding the size makes them differ slightly."""
+        width, height = self.orientation.apply_size(self.source_size)
+        return self.resized_size[0] / width, self.resized_size[1] / height
 
-    def move(self, source_boxes: np.ndarray) -> np.ndarray:
-        """(N, 4) boxes on the source image -> float32 boxes here, not yet cut to the window."""
-        moved = self.turn.boxes(source_boxes, self.source_size) * (*self.scale, *self.scale)
-        return np.asarray(moved - (*self.origin, *self.origin), np.float32)
+    def apply_boxes(self, source_boxes: np.ndarray) -> np.ndarray:
+        """(N, 4) boxes on the source image -> (N, 4) float32 boxes on the output, unclipped."""
+        oriented = self.orientation.apply_boxes(source_boxes, self.source_size)
+        resized = oriented * (*self.scale, *self.scale)
+        return np.asarray(resized - (*self.crop_origin, *self.crop_origin), np.float32)
 
-    def paint(self, pixels: np.ndarray, canvas: np.ndarray) -> None:
-        """Write this view of (h, w, 3) `pixels` into the top left of the (H, W, 3) `canvas`."""
-        (left, top), (width, height) = self.origin, self.size
-        shown = canvas[:height, :width]
-        turned = self.turn.pixels(pixels)
-        if self.size == self.resized:
-            images.resize(turned, self.size, out=shown)
+    def clip_to_crop(self, unclipped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 4) output boxes clipped to the crop, and the (N,) visible fraction of each."""
+        if self.output_size == self.resized_size:
+            return unclipped, np.ones(len(unclipped))
+        clipped = boxes.clip(unclipped, *self.output_size)
+        return clipped, boxes.area(clipped) / boxes.area(unclipped).clip(min=1e-12)
+
+    def apply_image(self, image: np.ndarray, out: np.ndarray) -> None:
+        """Writes the transformed image into the top left of (H, W, 3) `out`; zeroes the rest."""
+        (left, top), (width, height) = self.crop_origin, self.output_size
+        unpadded = out[:height, :width]
+        image = self.orientation.apply_image(image)
+        if self.output_size == self.resized_size:
+            resize(image, self.output_size, out=unpadded)
         else:
-            shown[:] = images.resize(turned, self.resized)[top : top + height, left : left + width]
+            unpadded[:] = resize(image, self.resized_size)[top : top + height, left : left + width]
         if self.brightness != 1:
-            cv2.convertScaleAbs(shown, shown, self.brightness)
-        canvas[height:] = 0
-        canvas[:height, width:] = 0
+            cv2.convertScaleAbs(unpadded, unpadded, self.brightness)
+        out[height:] = 0
+        out[:height, width:] = 0
 
-    def _cropped(
-        self, side: int, objects: np.ndarray, labels: np.ndarray, rng: np.random.Generator
-    ) -> "View":
-        """Any window that holds one object, drawn at random; or now and then any at all."""
-        size = np.minimum(self.resized, side)
-        first, last = np.zeros(2), self.resized - size
-        if len(objects) and rng.random() < AIMED_CROPS:
-            # The class is drawn first, or a rare one would hardly be seen among a common one.
-            alike = objects[labels == rng.choice(np.unique(labels))]
-            box = self.move(alike[rng.integers(len(alike), size=1)])[0]
+    def _with_random_crop(
+        self, side: int, gt_boxes: np.ndarray, gt_labels: np.ndarray, rng: np.random.Generator
+    ) -> "Transform":
+        """A copy with a crop that usually contains a random object, and otherwise lies anywhere."""
+        size = np.minimum(self.resized_size, side)
+        min_origin, max_origin = np.zeros(2), self.resized_size - size
+        if len(gt_boxes) and rng.random() < OBJECT_CROP_PROBABILITY:
+            # The class is drawn first, or a common class would crowd out a rare one.
+            class_boxes = gt_boxes[gt_labels == rng.choice(np.unique(gt_labels))]
+            box = self.apply_boxes(class_boxes[rng.integers(len(class_boxes), size=1)])[0]
             bounds = np.sort([box[2:] - size, box[:2]], axis=0)
-            first, last = bounds.clip(0, last)
-        left, top = rng.uniform(first, last).round().astype(int).tolist()
-        return replace(self, origin=(left, top), size=(int(size[0]), int(size[1])))
-
-    def cut(self, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(N, 4) moved boxes cut to the window, and the (N,) share of each that is left."""
-        if self.size == self.resized:
-            return moved, np.ones(len(moved))
-        inside = boxes.clip(moved, *self.size)
-        return inside, boxes.area(inside) / boxes.area(moved).clip(min=1e-12)
+            min_origin, max_origin = bounds.clip(0, max_origin)
+        left, top = rng.uniform(min_origin, max_origin).round().astype(int).tolist()
+        return replace(self, crop_origin=(left, top), output_size=(int(size[0]), int(size[1])))

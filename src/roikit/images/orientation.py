@@ -1,31 +1,38 @@
-"""The eight ways to lay a picture down again: quarter turns, each plain or mirrored."""
+"""The eight orientations of an image: four rotations, each plain or mirrored."""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from roikit import boxes
+from roikit.boxes import mirror
+from roikit.images.resizing import Size
 
 
 class Orientation(NamedTuple):
-    """Applied in this order, to pixels and boxes alike. Sizes are `(width, height)`."""
+    """A transpose and two flips, applied in this order to pixels and boxes alike."""
 
-    swap: bool = False  # the axes
-    mirror: bool = False  # left to right
-    upend: bool = False  # top to bottom
+    transpose: bool = False
+    flip_x: bool = False  # left to right
+    flip_y: bool = False  # top to bottom
 
-    def size(self, before: tuple[int, int]) -> tuple[int, int]:
-        return (before[1], before[0]) if self.swap else before
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether this is a reflection. Each step is one, and any two make a rotation."""
+        return self.transpose ^ self.flip_x ^ self.flip_y
 
-    def boxes(self, corners: np.ndarray, size_before: tuple[int, int]) -> np.ndarray:
-        """`corners` is (N, 4)."""
-        width, height = self.size(size_before)
-        turned = boxes.transpose(corners) if self.swap else corners
-        turned = boxes.mirror(turned, width) if self.mirror else turned
-        return boxes.upend(turned, height) if self.upend else turned
+    def apply_size(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.transpose else size
 
-    def pixels(self, picture: np.ndarray) -> np.ndarray:
-        turned = cv2.transpose(picture) if self.swap else picture
-        turned = cv2.flip(turned, 1) if self.mirror else turned
-        return cv2.flip(turned, 0) if self.upend else turned
+    def apply_boxes(self, boxes: np.ndarray, source_size: Size) -> np.ndarray:
+        """(N, 4) boxes on an image of `source_size` -> (N, 4) boxes on the reoriented image."""
+        width, height = self.apply_size(source_size)
+        swap_xy = [1, 0, 3, 2]
+        boxes = boxes[:, swap_xy] if self.transpose else boxes
+        boxes = mirror(boxes, width) if self.flip_x else boxes
+        return mirror(boxes[:, swap_xy], height)[:, swap_xy] if self.flip_y else boxes
+
+    def apply_image(self, image: np.ndarray) -> np.ndarray:
+        image = cv2.transpose(image) if self.transpose else image
+        image = cv2.flip(image, 1) if self.flip_x else image
+        return cv2.flip(image, 0) if self.flip_y else image

@@ -1,54 +1,48 @@
-"""StoredProposals for a table, from any of their sources."""
+"""Loading a dataset's stored proposals from arrays, our own file, or an original's file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roikit.errors import DataError
-from roikit.roidb import classic_files, proposal_file
-from roikit.roidb.proposals import StoredProposals, checked_boxes, with_area
+from roikit.roidb.classic_files import TO_EDGES, read_rpn, read_selective_search
+from roikit.roidb.proposal_file import read_proposals
+from roikit.roidb.proposals import LabelledImage, StoredProposals, as_boxes, remove_empty_boxes
 from roikit.utils.files import StrPath
 
-if TYPE_CHECKING:
-    from roikit.roidb.table import RoiDB
-
-CLASSIC_READERS = {
-    ".pkl": classic_files.read_rpn,
-    ".pickle": classic_files.read_rpn,
-    ".mat": classic_files.read_selective_search,
-}
+CLASSIC_READERS = {".pkl": read_rpn, ".pickle": read_rpn, ".mat": read_selective_search}
 
 
-def proposals_for(
-    db: "RoiDB", source: StrPath | Iterable[ArrayLike]
-) -> tuple[StoredProposals, ...]:
+def load_proposals(
+    source: StrPath | Iterable[ArrayLike], images: Sequence[LabelledImage]
+) -> Iterable[StoredProposals]:
+    """Each image's proposals, matched to its ground truth."""
     if not isinstance(source, str | os.PathLike):
-        return tuple(_matched(db, source, "proposals"))
+        return _match_arrays(source, images, "proposals")
     reader = CLASSIC_READERS.get(Path(source).suffix.lower())
     if reader is None:
-        return tuple(proposal_file.read(source, db))
-    edges = (own.astype(np.float32) + classic_files.TO_EDGES for own in reader(source))
-    return tuple(_matched(db, edges, source))
+        return read_proposals(source, images)
+    arrays = (inclusive.astype(np.float32) + TO_EDGES for inclusive in reader(source))
+    return _match_arrays(arrays, images, source)
 
 
-def _matched(
-    db: "RoiDB", arrays: Iterable[ArrayLike], origin: StrPath
+def _match_arrays(
+    arrays: Iterable[ArrayLike], images: Sequence[LabelledImage], source_name: StrPath
 ) -> Iterator[StoredProposals]:
-    """Arrays are taken one at a time, so a generator never has two copies of them all."""
+    """Checks and matches one array at a time, so a generator's arrays are never all held twice."""
     count = 0
-    for row, array in enumerate(arrays):
-        count += 1
-        if row >= len(db):
-            continue
+    for count, array in enumerate(arrays, 1):
+        if count > len(images):
+            continue  # only counted, for the message below
+        path, size, gt_boxes = images[count - 1]
         try:
-            corners = with_area(checked_boxes(array), db.sizes[row].tolist())
+            proposal_boxes = remove_empty_boxes(as_boxes(array), size)
         except ValueError as error:
-            raise DataError.of("wrong-proposals", origin, f"{db.paths[row]}: {error}") from None
-        yield StoredProposals.matched(corners, db.targets_of(row)[0])
-    if count != len(db):
-        message = f"there are proposals for {count} images, but the dataset has {len(db)}"
-        raise DataError.of("wrong-proposals", origin, message)
+            raise DataError.of("wrong-proposals", source_name, f"{path}: {error}") from None
+        yield StoredProposals.from_boxes(proposal_boxes, gt_boxes)
+    if count != len(images):
+        message = f"there are proposals for {count} images, but the dataset has {len(images)}"
+        raise DataError.of("wrong-proposals", source_name, message)

@@ -7,22 +7,24 @@ import numpy as np
 
 
 def tidy(name: str) -> str:
+    """The name with single spaces, in Unicode NFC form."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def key(name: str) -> str:
+    """The form in which names are compared."""
     return tidy(name).casefold()
 
 
 def union(names: Iterable[str]) -> tuple[str, ...]:
     """Each class once, in order of appearance, under its first spelling."""
-    first: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for name in names:
-        first.setdefault(key(name), tidy(name))
-    return tuple(first.values())
+        spellings.setdefault(key(name), tidy(name))
+    return tuple(spellings.values())
 
 
 def lookup(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     """The index of each name in `classes`, or -1."""
-    index = {key(name): label for label, name in enumerate(classes)}
-    return np.array([index.get(key(name), -1) for name in names], np.int64)
+    labels = {key(name): label for label, name in enumerate(classes)}
+    return np.array([labels.get(key(name), -1) for name in names], np.int64)

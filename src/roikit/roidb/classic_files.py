@@ -10,22 +10,22 @@ import numpy as np
 
 from roikit.errors import DataError
 from roikit.roidb.pickles import read_pickle
-from roikit.roidb.proposals import checked_boxes
+from roikit.roidb.proposals import as_boxes
 from roikit.utils import limits
 from roikit.utils.files import StrPath, read_bytes
 
-TO_EDGES = np.array([0, 0, 1, 1], np.uint8)
+TO_EDGES = np.array([0, 0, 1, 1], np.uint8)  # add it to turn inclusive boxes into pixel edges
 
 
 def read_rpn(path: StrPath) -> list[np.ndarray]:
-    """(P, 4) boxes for each image, as they were stored."""
-    return _box_lists(read_pickle(path), path)
+    """Each image's (P, 4) boxes from a pickle of RPN proposals, as they were stored."""
+    return _as_box_arrays(read_pickle(path), path)
 
 
 def read_selective_search(path: StrPath, min_size: float = 2) -> list[np.ndarray]:
-    """(P, 4) boxes for each image, without repeats and slivers. MATLAB's are y first, from 1."""
-    stored = _box_lists(list(read_mat(path).ravel()), path)
-    return [tidied(np.maximum(own[:, [1, 0, 3, 2]], 1) - 1, min_size) for own in stored]
+    """Each image's (P, 4) boxes from a MATLAB file, without duplicates and small boxes."""
+    stored = _as_box_arrays(list(read_mat(path).ravel()), path)  # y first, and counted from 1
+    return [tidied(np.maximum(boxes[:, [1, 0, 3, 2]], 1) - 1, min_size) for boxes in stored]
 
 
 def read_mat(path: StrPath) -> np.ndarray:
@@ -35,33 +35,34 @@ def read_mat(path: StrPath) -> np.ndarray:
     data = io.BytesIO(read_bytes(path, limits.PROPOSAL_FILE_BYTES))
     try:
         return loadmat(data, variable_names=["boxes"])["boxes"]
-    except Exception as error:  # scipy has no one error for a damaged file
+    except Exception as error:  # scipy has no single error type for a damaged file
         message = f"not a MATLAB file of version 7 or older with a variable `boxes`: {error}"
         raise DataError.of("bad-proposals", path, message) from None
 
 
 def tidied(boxes: np.ndarray, min_size: float) -> np.ndarray:
+    """(N, 4) boxes without the duplicates and the small ones."""
     distinct = boxes[unique_boxes(boxes)]
     return distinct[filter_small_boxes(distinct, min_size)]
 
 
 def unique_boxes(boxes: np.ndarray, scale: float = 1.0) -> np.ndarray:
-    """The first row of each repeat. As in the originals, coordinates past 999 can collide."""
+    """Indices of the distinct boxes. As in the originals, coordinates above 999 can collide."""
     keys = np.round(boxes * float(scale)) @ [1, 1e3, 1e6, 1e9]
     return np.sort(np.unique(keys, return_index=True)[1])
 
 
 def filter_small_boxes(boxes: np.ndarray, min_size: float) -> np.ndarray:
-    """The rows that are large enough. As in the originals, the test of height is the stricter."""
+    """Indices of the boxes that are large enough. As in the originals, height is tested with >."""
     width, height = (boxes[:, 2:4].astype(np.float64) - boxes[:, :2]).T
     return np.flatnonzero((width >= min_size) & (height > min_size))
 
 
-def _box_lists(stored: Any, path: StrPath) -> list[np.ndarray]:
+def _as_box_arrays(stored: Any, path: StrPath) -> list[np.ndarray]:
     try:
         if not isinstance(stored, list | tuple | np.ndarray):
             raise ValueError(f"it holds a {type(stored).__name__}")
-        return [checked_boxes(own) for own in stored]
+        return [as_boxes(boxes) for boxes in stored]
     except ValueError as error:
         message = f"not a list with an array of boxes for each image: {error}"
         raise DataError.of("bad-proposals", path, message) from None

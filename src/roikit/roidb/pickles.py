@@ -1,8 +1,7 @@
-"""Reading pickles of arrays without running anything that they ask for."""
+"""Reading pickles of arrays without executing any code that they name."""
 
 import io
 import pickle
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,16 @@ from roikit.utils.files import StrPath, read_bytes
 
 
 def read_pickle(path: StrPath) -> Any:
-    """Lists, dicts, numbers, text, numeric arrays and sparse rows, from Python 2 or 3."""
+    """The contents of a Python 2 or 3 pickle of lists, dicts, scalars, arrays and CSR matrices."""
     data = io.BytesIO(read_bytes(path, limits.PROPOSAL_FILE_BYTES))
     try:
-        return _settled(_Unpickler(data, encoding="latin1").load())
+        return _build_all(_RestrictedUnpickler(data, encoding="latin1").load())
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise DataError.of("bad-pickle", path, f"not a pickle of arrays: {error}") from None
 
 
-class _Pending(ABC):
-    """Stands for a numpy or scipy object. Their own loaders trust the state that they are given."""
+class _Placeholder:
+    """Records a numpy or scipy object's state, which their own loaders would trust unchecked."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -30,11 +29,11 @@ class _Pending(ABC):
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    @abstractmethod
-    def build(self) -> Any: ...
+    def build(self) -> Any:
+        raise NotImplementedError
 
 
-class _Dtype(_Pending):
+class _Dtype(_Placeholder):
     def build(self) -> np.dtype:
         dtype = np.dtype(str(self.arguments[0]))
         if dtype.kind not in "biuf":
@@ -42,33 +41,33 @@ class _Dtype(_Pending):
         return dtype.newbyteorder(self.state[1])
 
 
-class _Array(_Pending):
+class _Array(_Placeholder):
     def build(self) -> Any:
         _, shape, dtype, is_fortran, data = self.state
         if isinstance(data, list):  # a ragged array of arrays
-            return _settled(data)
+            return _build_all(data)
         return _from_bytes(data, dtype, shape, "F" if is_fortran else "C")
 
 
-class _Buffer(_Pending):
+class _Buffer(_Placeholder):
     def build(self) -> np.ndarray:
         data, dtype, shape, order, *axes = self.arguments
-        if order == "K":
+        if order == "K":  # stored in C order, with a permutation of the axes
             return _from_bytes(data, dtype, shape, "C").transpose(*axes)
         return _from_bytes(data, dtype, shape, order)
 
 
-class _Scalar(_Pending):
+class _Scalar(_Placeholder):
     def build(self) -> Any:
         dtype, data = self.arguments
         return _from_bytes(data, dtype, (), "C")[()]
 
 
-class _SparseRows(_Pending):
+class _CsrMatrix(_Placeholder):
     def build(self) -> Any:
         from scipy.sparse import csr_matrix
 
-        state = _settled(self.state)
+        state = _build_all(self.state)
         matrix = csr_matrix((state["data"], state["indices"], state["indptr"]), state["_shape"])
         matrix.check_format()
         return matrix
@@ -81,36 +80,37 @@ def _from_bytes(data: Any, dtype: _Dtype, shape: Any, order: Any) -> np.ndarray:
 
 
 def _latin1(text: str = "", _encoding: str = "latin1") -> bytes:
-    """How Python 3 spells bytes in the old protocols."""
+    """Bytes, which Python 3 pickles as Latin-1 text in the old protocols."""
     return text.encode("latin1")
 
 
-_ALLOWED: dict[str, Any] = {
+_ALLOWED_GLOBALS: dict[str, Any] = {
     "numpy.ndarray": None,
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": _Array,
     "numpy.core.multiarray.scalar": _Scalar,
     "numpy.core.numeric._frombuffer": _Buffer,
-    "scipy.sparse.csr.csr_matrix": _SparseRows,
-    "scipy.sparse._csr.csr_matrix": _SparseRows,
+    "scipy.sparse.csr.csr_matrix": _CsrMatrix,
+    "scipy.sparse._csr.csr_matrix": _CsrMatrix,
     "_codecs.encode": _latin1,
     "__builtin__.bytes": _latin1,
     "__builtin__.object": None,
-    "copy_reg._reconstructor": lambda pending, _base, _state: pending(),
+    "copy_reg._reconstructor": lambda placeholder, _base, _state: placeholder(),
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        wanted = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
-        if wanted not in _ALLOWED:
-            raise pickle.UnpicklingError(f"it asks for {wanted}, which is refused")
-        return _ALLOWED[wanted]
+        full_name = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
+        if full_name not in _ALLOWED_GLOBALS:
+            raise pickle.UnpicklingError(f"it asks for {full_name}, which is refused")
+        return _ALLOWED_GLOBALS[full_name]
 
 
-def _settled(value: Any) -> Any:
+def _build_all(value: Any) -> Any:
+    """`value` with every placeholder in it replaced by the real object."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_settled, value))
+        return type(value)(map(_build_all, value))
     if isinstance(value, dict):
-        return {key: _settled(item) for key, item in value.items()}
-    return value.build() if isinstance(value, _Pending) else value
+        return {key: _build_all(item) for key, item in value.items()}
+    return value.build() if isinstance(value, _Placeholder) else value

@@ -1,75 +1,67 @@
-"""Our own proposal file: keyed by image, and memory-mapped (docs/files.md)."""
+"""roikit's proposal file: keyed by image, and memory-mapped (docs/files.md)."""
 
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from roikit.errors import DataError
-from roikit.roidb.proposals import StoredProposals
+from roikit.roidb.proposals import LabelledImage, StoredProposals
 from roikit.utils.archive import map_arrays, read_stamp, save_arrays, stamp
 from roikit.utils.arrays import offsets_of
 from roikit.utils.files import StrPath, unreadable
 
-if TYPE_CHECKING:
-    from roikit.roidb.table import RoiDB
-
 VERSION = 1
 
 
-def write(path: StrPath, db: "RoiDB", proposals: Sequence[StoredProposals]) -> None:
-    columns = map(np.concatenate, zip(*proposals, strict=True))
-    arrays = {
-        **dict(zip(StoredProposals._fields, columns, strict=True)),
-        "offsets": offsets_of([len(own.boxes) for own in proposals]),
-        "keys": np.array([_keys(db, row) for row in range(len(db))]),
-    }
+def write_proposals(
+    path: StrPath, images: Sequence[LabelledImage], proposals: Sequence[StoredProposals]
+) -> None:
+    arrays = StoredProposals(*map(np.concatenate, zip(*proposals, strict=True)))._asdict()
+    arrays["offsets"] = offsets_of([len(per_image.boxes) for per_image in proposals])
+    arrays["keys"] = np.array([_keys(image) for image in images])
     save_arrays(path, arrays, stamp("proposals", VERSION, {}))
 
 
 def verify(path: StrPath) -> None:
+    """Raises `DataError` unless `path` is a proposal file that this version can read."""
     read_stamp(path, "proposals", VERSION)
 
 
-def read(path: StrPath, db: "RoiDB") -> list[StoredProposals]:
-    """For each image of `db`, which may be any selection of those that the file was made for."""
+def read_proposals(path: StrPath, images: Sequence[LabelledImage]) -> Iterator[StoredProposals]:
+    """Each image's proposals. `images` may be any selection of those the file was made for."""
     verify(path)
     arrays = map_arrays(path)
-    offsets, stored_keys = arrays["offsets"].tolist(), arrays["keys"].tolist()
-    namesakes = defaultdict(list)
-    for place, (image, _, _) in enumerate(stored_keys):
-        namesakes[image].append(place)
+    offsets = arrays["offsets"].tolist()
+    image_keys, folder_keys, boxes_keys = arrays["keys"].T.tolist()
+    entries_by_key = defaultdict(list)
+    for entry, image_key in enumerate(image_keys):
+        entries_by_key[image_key].append(entry)
 
-    proposals = []
-    for row in range(len(db)):
-        image, folder, labels = _keys(db, row)
-        if image not in namesakes:
-            message = f"it was made for other images; it has no proposals for {db.paths[row]}"
+    for image in images:
+        image_key, folder_key, boxes_key = _keys(image)
+        if image_key not in entries_by_key:
+            message = f"it was made for other images; it has no proposals for {image.path}"
             raise DataError.of("wrong-proposals", path, message)
-        place = max(namesakes[image], key=lambda own: stored_keys[own][1] == folder)
-        rows = slice(offsets[place], offsets[place + 1])
-        own = StoredProposals(*(arrays[name][rows] for name in StoredProposals._fields))
-        relabelled = stored_keys[place][2] != labels
-        proposals.append(
-            StoredProposals.matched(own.boxes, db.targets_of(row)[0]) if relabelled else own
-        )
-    return proposals
+        entry = max(entries_by_key[image_key], key=lambda i: folder_keys[i] == folder_key)
+        rows = slice(offsets[entry], offsets[entry + 1])
+        stored = StoredProposals(*(arrays[name][rows] for name in StoredProposals._fields))
+        relabelled = boxes_keys[entry] != boxes_key
+        yield StoredProposals.from_boxes(stored.boxes, image.gt_boxes) if relabelled else stored
 
 
-def _keys(db: "RoiDB", row: int) -> tuple[int, int, int]:
-    """Which image this is, which folder tells it from namesakes, and how it is labelled."""
-    path = db.paths[row]
-    folder, name = os.path.split(path)
+def _keys(image: LabelledImage) -> tuple[int, int, int]:
+    """Hashes of the image's name and size, of its folder (to break ties), and of its boxes."""
+    folder, name = os.path.split(image.path)
     try:
-        image = f"{name} {db.sizes[row].tolist()} {os.path.getsize(path)}"
+        identity = f"{name} {list(image.size)} {os.path.getsize(image.path)}"
     except OSError as error:
-        raise unreadable(Path(path), error) from None
-    labels = db.targets_of(row)[0].astype("<f4").tobytes()
-    return _hash(os.fsencode(image)), _hash(os.fsencode(os.path.basename(folder))), _hash(labels)
+        raise unreadable(Path(image.path), error) from None
+    folder_name, gt_bytes = os.path.basename(folder), image.gt_boxes.astype("<f4").tobytes()
+    return _hash(os.fsencode(identity)), _hash(os.fsencode(folder_name)), _hash(gt_bytes)
 
 
 def _hash(data: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Which images a model has seen. They are known by content, so moving a dataset hides nothing."""
+"""Which images a model has seen. They are identified by content, so a dataset may move."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,26 +10,24 @@ from roikit.utils.files import StrPath, unreadable
 from roikit.utils.threads import prefetch
 
 
-def _no_digests() -> np.ndarray:
-    return np.empty(0, np.int64)
-
-
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    trained_on: np.ndarray = field(default_factory=_no_digests)
-    held_back: np.ndarray = field(default_factory=_no_digests)
+    """The digests of the images that a model was trained on, and of those held out."""
+
+    trained_on: np.ndarray = field(default_factory=lambda: digests([]))
+    held_back: np.ndarray = field(default_factory=lambda: digests([]))
 
 
 def digest(path: StrPath) -> int:
     """64 bits of a file's SHA-256, as a signed integer."""
     try:
         with open(path, "rb") as file:
-            whole = hashlib.file_digest(file, "sha256").digest()
+            sha256 = hashlib.file_digest(file, "sha256").digest()
     except OSError as error:
         raise unreadable(path, error) from None
-    return int.from_bytes(whole[:8], "little", signed=True)
+    return int.from_bytes(sha256[:8], "little", signed=True)
 
 
 def digests(paths: Sequence[StrPath]) -> np.ndarray:
-    """(N,) int64."""
+    """(N,) int64 digests of the files, which are read on several threads."""
     return np.fromiter(prefetch(digest, paths), np.int64)

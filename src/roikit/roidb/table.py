@@ -12,28 +12,30 @@ from numpy.typing import ArrayLike
 from roikit import images
 from roikit.boxes import area
 from roikit.errors import DataError, Problem, RoikitError
-from roikit.roidb import attach, class_names, proposal_file
-from roikit.roidb.proposals import StoredProposals
-from roikit.utils.arrays import gather_runs, offsets_of
+from roikit.roidb import class_names
+from roikit.roidb.attach import load_proposals
+from roikit.roidb.proposal_file import write_proposals
+from roikit.roidb.proposals import LabelledImage, StoredProposals
+from roikit.utils.arrays import gather_segments, offsets_of
 from roikit.utils.files import StrPath
 
 
 class Objects(NamedTuple):
-    """One row for each object, image after image."""
+    """The annotations of M objects, one row each, grouped by image."""
 
     boxes: np.ndarray  # (M, 4) float64
     labels: np.ndarray  # (M,) int64
     difficult: np.ndarray  # (M,) bool
     crowd: np.ndarray  # (M,) bool
-    areas: np.ndarray  # (M,) float64: the source's own, such as a mask's, else the box's
+    areas: np.ndarray  # (M,) float64: as annotated (a mask's area, for example), else the box's
 
     @classmethod
     def of(
         cls, boxes: ArrayLike, labels: ArrayLike, difficult: Any = False, crowd: Any = False
     ) -> "Objects":
-        """From (M, 4) boxes and (M,) labels. A flag is (M,), or one value for all."""
+        """Objects from (M, 4) boxes and (M,) labels. Each flag is (M,), or one value for all."""
         corners = np.array(boxes, np.float64).reshape(-1, 4)
-        difficult, crowd = (np.full(len(corners), own, bool) for own in (difficult, crowd))
+        difficult, crowd = (np.full(len(corners), flag, bool) for flag in (difficult, crowd))
         return cls(corners, np.array(labels, np.int64), difficult, crowd, area(corners))
 
     @property
@@ -51,7 +53,7 @@ class Record:
     path: Path
     width: int
     height: int
-    boxes: np.ndarray  # (G, 4) x1, y1, x2, y2 on the upright picture
+    boxes: np.ndarray  # (G, 4) x1, y1, x2, y2 on the upright image
     labels: np.ndarray  # (G,) indices into the dataset's classes
     difficult: np.ndarray  # (G,) bool
     crowd: np.ndarray  # (G,) bool
@@ -59,7 +61,7 @@ class Record:
 
     @property
     def ignored(self) -> np.ndarray:
-        """(G,) bool: objects that count neither as found nor as background."""
+        """(G,) bool: objects that count as neither foreground nor background."""
         return np.asarray(self.difficult | self.crowd)
 
     def image(self) -> np.ndarray:
@@ -79,9 +81,9 @@ class RoiDB:
     """
 
     classes: tuple[str, ...]
-    category_ids: tuple[int | str, ...]  # what the source calls each class
+    category_ids: tuple[int | str, ...]  # each class's id in the source files
     paths: tuple[str, ...]
-    image_ids: tuple[int | str, ...]  # what the source calls each image
+    image_ids: tuple[int | str, ...]  # each image's id in the source files
     sizes: np.ndarray  # (N, 2) width, height
     offsets: np.ndarray  # (N + 1,) into `objects`
     objects: Objects
@@ -96,7 +98,7 @@ class RoiDB:
         sizes: ArrayLike,
         objects: Sequence[Objects],
     ) -> "RoiDB":
-        """From each image's path, (width, height) and objects."""
+        """A RoiDB from each image's path, (width, height) and objects."""
         columns = zip(Objects.of([], []), *objects, strict=True)
         return cls(
             classes=tuple(classes),
@@ -104,7 +106,7 @@ class RoiDB:
             paths=tuple(paths),
             image_ids=tuple(Path(path).stem for path in paths),
             sizes=np.array(sizes, np.int64).reshape(-1, 2),
-            offsets=offsets_of([len(own.labels) for own in objects]),
+            offsets=offsets_of([len(per_image.labels) for per_image in objects]),
             objects=Objects(*map(np.concatenate, columns)),
         )
 
@@ -119,8 +121,8 @@ class RoiDB:
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
-        objects = len(self.objects.labels)
-        return f"RoiDB({len(self)} images, {objects} objects, {len(self.classes)} classes)"
+        num_objects = len(self.objects.labels)
+        return f"RoiDB({len(self)} images, {num_objects} objects, {len(self.classes)} classes)"
 
     @overload
     def __getitem__(self, rows: int) -> Record: ...
@@ -130,7 +132,7 @@ class RoiDB:
         if isinstance(rows, slice) or np.ndim(rows) > 0:
             return self._subset(np.arange(len(self))[rows])
         row = range(len(self))[operator.index(rows)]
-        width, height = self.sizes[row].tolist()
+        width, height = self.size_of(row)
         boxes, labels, difficult, crowd, _ = self.objects_of(row)
         proposals = self.proposals[row].boxes if self.proposals else None
         path = Path(self.paths[row])
@@ -150,7 +152,7 @@ class RoiDB:
             image_ids=self.image_ids + other.image_ids,
             sizes=np.concatenate([self.sizes, other.sizes]),
             offsets=offsets_of(np.concatenate([np.diff(self.offsets), np.diff(other.offsets)])),
-            objects=Objects(*(np.concatenate(pair) for pair in columns)),
+            objects=Objects(*map(np.concatenate, columns)),
             warnings=self.warnings + other.warnings,
             proposals=None if self.proposals is None else self.proposals + (other.proposals or ()),
         )
@@ -161,13 +163,17 @@ class RoiDB:
         `source` is a (P, 4) array for each image, a file from `save_proposals` or `roikit propose`,
         an original's RPN pickle (`.pkl`), or a selective-search file (`.mat`).
         """
-        return replace(self, proposals=attach.proposals_for(self, source))
+        return replace(self, proposals=tuple(load_proposals(source, self._labelled_images())))
 
     def save_proposals(self, path: StrPath) -> None:
         """Write the stored proposals to a file that `with_proposals` maps into memory."""
         if not self.proposals:
             raise RoikitError("this dataset has no stored proposals to save")
-        proposal_file.write(path, self, self.proposals)
+        write_proposals(path, self._labelled_images(), self.proposals)
+
+    def size_of(self, row: int) -> tuple[int, int]:
+        """An image's (width, height)."""
+        return tuple(self.sizes[row].tolist())
 
     def objects_of(self, row: int) -> Objects:
         return self.objects.take(slice(self.offsets[row], self.offsets[row + 1]))
@@ -175,28 +181,34 @@ class RoiDB:
     def targets_of(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """(G, 4) boxes and (G,) labels of an image's objects that are not ignored."""
         rows = slice(self.offsets[row], self.offsets[row + 1])
-        wanted = ~(self.objects.difficult[rows] | self.objects.crowd[rows])
-        return self.objects.boxes[rows][wanted], self.objects.labels[rows][wanted]
+        keep = ~(self.objects.difficult[rows] | self.objects.crowd[rows])
+        return self.objects.boxes[rows][keep], self.objects.labels[rows][keep]
 
     def image_of_each_object(self) -> np.ndarray:
-        """(M,) rows of this table."""
+        """(M,) the row of the image that each object belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     def with_classes(self, first: Sequence[str]) -> "RoiDB":
-        """The same objects, labelled so that the classes start with `first`."""
+        """The same table, relabelled so that its classes start with `first`."""
         unmatched = np.flatnonzero(class_names.lookup(self.classes, first) < 0)
         classes = (*first, *(self.classes[label] for label in unmatched))
-        new_label = class_names.lookup(self.classes, classes)
-        id_of = dict(zip(new_label.tolist(), self.category_ids, strict=True))
+        new_labels = class_names.lookup(self.classes, classes)
+        id_by_label = dict(zip(new_labels.tolist(), self.category_ids, strict=True))
         return replace(
             self,
             classes=classes,
-            category_ids=tuple(id_of.get(label, name) for label, name in enumerate(classes)),
-            objects=self.objects._replace(labels=new_label[self.objects.labels]),
+            category_ids=tuple(id_by_label.get(label, name) for label, name in enumerate(classes)),
+            objects=self.objects._replace(labels=new_labels[self.objects.labels]),
         )
 
+    def _labelled_images(self) -> list[LabelledImage]:
+        return [
+            LabelledImage(path, self.size_of(row), self.targets_of(row)[0])
+            for row, path in enumerate(self.paths)
+        ]
+
     def _subset(self, rows: np.ndarray) -> "RoiDB":
-        object_rows, offsets = gather_runs(self.offsets, rows)
+        object_rows, offsets = gather_segments(self.offsets, rows)
         return replace(
             self,
             paths=tuple(self.paths[row] for row in rows),

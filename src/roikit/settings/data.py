@@ -1,9 +1,9 @@
-"""Settings of the data half: how a dataset is read, and how it is served."""
+"""Settings for loading a dataset and for building its batches."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from roikit.settings.options import NOT_EMPTY, Count, Pixels, PositiveCount, Share, option
+from roikit.settings.options import NOT_EMPTY, Count, Fraction, ImageSide, PositiveCount, option
 
 Format = Literal["voc", "coco", "yolo"]
 
@@ -23,14 +23,14 @@ class SourceSettings:
 @dataclass(frozen=True)
 class BatchSettings:
     batch_size: PositiveCount = option(2, "images in one step")
-    scales: Annotated[tuple[Pixels, ...], NOT_EMPTY] = option(
+    scales: Annotated[tuple[ImageSide, ...], NOT_EMPTY] = option(
         (600,), "short sides to train at, one drawn for each batch"
     )
-    max_size: Pixels = option(1000, "the longest side that a resized image may have")
-    shuffle: bool = option(True, "serve each epoch in a new order")
-    group_by_aspect: bool = option(True, "batch images of similar shape, to save padding")
+    max_size: ImageSide = option(1000, "the longest side that a resized image may have")
+    shuffle: bool = option(True, "shuffle the images in each epoch")
+    group_by_aspect: bool = option(True, "batch images of similar aspect, to save padding")
     flip: bool = option(True, "mirror half of the images left to right")
     vertical_flip: bool = option(False, "flip half of the images top to bottom")
-    quarter_turns: bool = option(False, "turn each image by 0, 90, 180 or 270 degrees")
-    crop: Count = option(0, "show a window of this side, mostly on an object; 0 shows all")
-    brightness: Share = option(0.0, "scale each image's brightness by up to this share")
+    quarter_turns: bool = option(False, "rotate each image by 0, 90, 180 or 270 degrees")
+    crop: Count = option(0, "side of a random crop, usually around an object; 0 for none")
+    brightness: Fraction = option(0.0, "scale each image's brightness by up to this fraction")

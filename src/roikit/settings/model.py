@@ -8,12 +8,12 @@ from msgspec import Meta
 from roikit.settings.options import (
     NOT_EMPTY,
     Count,
+    Fraction,
+    ImageSide,
     NonNegative,
-    Pixels,
     Positive,
     PositiveCount,
-    PositiveShare,
-    Share,
+    PositiveFraction,
     option,
 )
 
@@ -23,8 +23,8 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class InputSettings:
-    image_size: Pixels = option(600, "the short side at which images are detected")
-    max_size: Pixels = option(1000, "the longest side that a resized image may have")
+    image_size: ImageSide = option(600, "the short side at which images are detected")
+    max_size: ImageSide = option(1000, "the longest side that a resized image may have")
     pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
     pixel_std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
     pad_to: PositiveCount = 32
@@ -38,18 +38,18 @@ class BackboneSettings:
     )
     stride: Stride = option(4, "the stride of the finest feature map")
     trunk_stride: Stride = option(32, "the stride of the deepest stage that is used")
-    frozen_stride: Count = option(4, "stages up to this stride do not train; 0 trains them all")
-    frozen_convs: Count = 0  # nor do this many of the trunk's first convolutions
+    frozen_stride: Count = option(4, "freeze the stages up to this stride; 0 freezes none")
+    frozen_convs: Count = 0  # this many of the trunk's first convolutions are frozen too
     channels: PositiveCount = option(256, "channels of the neck's feature maps")
 
     @property
     def stage_strides(self) -> list[int]:
-        """Of the trunk's stages that are used."""
+        """The strides of the trunk's stages that are used."""
         return [stride for stride in (4, 8, 16, 32) if self.stride <= stride <= self.trunk_stride]
 
     @property
     def level_strides(self) -> list[int]:
-        """Of the feature maps that the RPN and the head read."""
+        """The strides of the feature maps that the RPN and the head read."""
         if self.neck == "pyramid":
             return [*self.stage_strides, 2 * self.trunk_stride]
         return [self.stride]
@@ -70,19 +70,19 @@ class RpnSettings:
     # "spread" steps by padded size // map size, which can be less than the stride.
     anchor_spacing: Literal["stride", "spread"] = "stride"
     rpn_channels: Count = 0  # 0: as many as the feature maps have
-    rpn_deviation: Positive = 0.01  # of the first weights of the RPN's hidden layer
+    rpn_deviation: Positive = 0.01  # std of the initial weights of the RPN's convolution
     decode_offset: NonNegative = 0.0  # pixels added to x2 and y2 of each decoded box
     anchors_per_image: PositiveCount = option(256, "anchors sampled for the RPN's loss")
-    anchor_foreground_share: Share = 0.5
-    anchor_foreground_iou: PositiveShare = option(0.7, "anchors at least this close are objects")
-    anchor_background_iou: Share = option(0.3, "anchors less close than this are background")
-    anchor_claims: PositiveCount = 1  # each object also takes this many of its best anchors
-    anchors_inside_only: bool = False  # those that cross the image's edge teach nothing
-    rpn_nms_iou: Share = 0.7
+    anchor_foreground_share: Fraction = 0.5
+    anchor_foreground_iou: PositiveFraction = option(0.7, "minimum IoU of foreground anchors")
+    anchor_background_iou: Fraction = option(0.3, "anchors below this IoU are background")
+    anchor_claims: PositiveCount = 1  # each object's best k anchors are foreground too
+    anchors_inside_only: bool = False  # ignore anchors that cross the image's edge
+    rpn_nms_iou: Fraction = 0.7
     min_proposal_size: NonNegative = 1e-3
     train_candidates: PositiveCount = 2000  # for each level, before NMS
     train_proposals: PositiveCount = option(2000, "proposals kept for each image in training")
-    handed_on_proposals: PositiveCount = 2000  # from one alternating stage to the next
+    handed_on_proposals: PositiveCount = 2000  # passed from one alternating stage to the next
     test_candidates: PositiveCount = 1000
     test_proposals: PositiveCount = option(1000, "proposals kept for each image in detection")
 
@@ -92,11 +92,11 @@ class RoiSettings:
     """Which RoIs are sampled, from live or stored proposals, and how their targets are scaled."""
 
     rois_per_image: PositiveCount = option(128, "RoIs sampled for the head's loss")
-    foreground_share: Share = option(0.25, "the largest share of sampled RoIs on objects")
-    foreground_iou: PositiveShare = option(0.5, "RoIs at least this close are objects")
-    background_iou: tuple[Share, Share] = option((0.0, 0.5), "the IoU range of background RoIs")
+    foreground_share: Fraction = option(0.25, "the maximum fraction of foreground RoIs")
+    foreground_iou: PositiveFraction = option(0.5, "the minimum IoU of foreground RoIs")
+    background_iou: tuple[Fraction, Fraction] = option((0.0, 0.5), "IoU range of background RoIs")
     normalise_targets: Literal["fixed", "empirical"] = option(
-        "fixed", "scale box targets by fixed values, or by each class's own in stored proposals"
+        "fixed", "scale box targets by fixed values, or by per-class statistics of stored proposals"
     )
     target_means: Box = (0.0, 0.0, 0.0, 0.0)
     target_stds: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
@@ -108,19 +108,19 @@ class HeadSettings:
         "align", "RoIAlign, RoI max pooling, or crop-and-resize"
     )
     pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
-    pool_samples: PositiveCount = 2  # along each side of a bin; crop takes their largest
+    pool_samples: PositiveCount = 2  # sample points per side of a bin; crop max-pools them
     pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
-    tail: Literal["mlp", "trunk"] = "mlp"  # reads an RoI: two layers, or the trunk's last stage
+    tail: Literal["mlp", "trunk"] = "mlp"  # the box head: two layers, or the trunk's last stage
     head_width: PositiveCount = option(1024, "units in the head's two hidden layers")
-    second_width: Count = 0  # of the second of them, if it differs
+    second_width: Count = 0  # units in the second hidden layer, if different
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     dropout_rescales: bool = True  # False scales down in detection, instead of up in training
     decode_offset: NonNegative = 0.0
     class_specific_boxes: bool = option(True, "regress a box for each class")
     box_loss: Literal["l1", "smooth-l1"] = "l1"
-    nms_iou: Share = option(0.5, "detections of a class that overlap more than this are merged")
+    nms_iou: Fraction = option(0.5, "the IoU threshold of per-class NMS")
     max_detections: PositiveCount = option(100, "detections kept for each image")
-    score_floor: Share = 0.01
+    score_floor: Fraction = 0.01
 
 
 @dataclass(frozen=True)

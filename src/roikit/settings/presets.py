@@ -1,4 +1,4 @@
-"""Named networks with their recipes, as values laid over the defaults."""
+"""Named networks with their recipes, as overrides of the default settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -119,20 +119,17 @@ def preset(name: str) -> dict[str, Any]:
     return {"preset": name, **PRESETS[name]}
 
 
-def model_settings(name: str, changes: Mapping[str, Any]) -> ModelSettings:
-    return apply(Settings(), {**preset(name), **changes}).model
+def model_settings(name: str, overrides: Mapping[str, Any]) -> ModelSettings:
+    return apply(Settings(), {**preset(name), **overrides}).model
 
 
 def preset_like(model: ModelSettings) -> str:
-    """The preset whose recipe suits a network."""
+    """The name of the preset most like this network: by neck, then trunk, then head."""
 
-    def likeness(name: str) -> tuple[bool, bool, bool]:
-        own = model_settings(name, {})
-        same_trunk = own.backbone.trunk.partition(".")[0] == model.backbone.trunk.partition(".")[0]
-        return (
-            own.backbone.neck == model.backbone.neck,
-            same_trunk,
-            own.head.tail == model.head.tail,
-        )
+    def similarity(name: str) -> tuple[bool, bool, bool]:
+        other = model_settings(name, {})
+        same_trunk = other.backbone.trunk.split(".")[0] == model.backbone.trunk.split(".")[0]
+        same_neck = other.backbone.neck == model.backbone.neck
+        return same_neck, same_trunk, other.head.tail == model.head.tail
 
-    return max(PRESETS, key=likeness)
+    return max(PRESETS, key=similarity)

@@ -6,7 +6,7 @@ from typing import Literal
 from roikit.errors import SettingsError
 from roikit.settings.data import BatchSettings, SourceSettings
 from roikit.settings.model import ModelSettings
-from roikit.settings.options import Count, NonNegative, Positive, PositiveCount, Share, option
+from roikit.settings.options import Count, Fraction, NonNegative, Positive, PositiveCount, option
 
 Scheme = Literal["end-to-end", "rpn", "fast-rcnn", "alternating"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -14,7 +14,7 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 @dataclass(frozen=True)
 class Budget:
-    minutes: Positive | None = option(None, "train for this much wall time, all included")
+    minutes: Positive | None = option(None, "train for this much wall time in total")
     epochs: Positive | None = option(None, "train for this many passes over the images")
     steps: PositiveCount | None = option(None, "train for this many steps")
 
@@ -26,15 +26,15 @@ class Budget:
 @dataclass(frozen=True)
 class RunSettings:
     preset: str | None = option(None, "the network and recipe; fast on a CPU, r50-fpn on a GPU")
-    weights: str = option("imagenet", "what to start from: imagenet, none, a file or a run")
-    classes: tuple[str, ...] = option((), "the classes of a detector's weights that name none")
+    weights: str = option("imagenet", "initial weights: imagenet, none, a file or a run")
+    classes: tuple[str, ...] = option((), "class names, for detector weights that store none")
     scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
     proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
-    seed: Count = option(0, "decides every random choice")
-    hold_back: Share = option(0.1, "share of images kept for validation, if there is no split")
+    seed: Count = option(0, "the seed of every random choice")
+    hold_back: Fraction = option(0.1, "fraction of images held out if there is no validation split")
     validations: Count = option(5, "how many times the run is validated")
     patience: Count = option(0, "stop after this many validations with no gain; 0 never stops")
-    val_images: PositiveCount = option(500, "the most images that one validation scores")
+    val_images: PositiveCount = option(500, "the maximum number of validation images")
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,19 @@ class SolverSettings:
         "adamw", "how the weights are updated"
     )
     learning_rate: Positive = option(2e-4, "the peak learning rate")
-    head_rate: Positive = option(1.0, "the rate outside the trunk, as a multiple")
-    schedule: Literal["cosine", "steps"] = option("cosine", "how the learning rate falls")
-    drop_steps: tuple[Count, ...] = option((), "the steps after which that schedule drops it")
-    drop_every: Count = option(0, "or the steps between its drops")
-    gamma: Positive = option(0.1, "the factor of each drop")
-    momentum: Share = option(0.9, "the momentum of both kinds of SGD")
-    weight_decay: NonNegative = option(0.05, "decay of weights")
+    head_rate: Positive = option(1.0, "the learning rate multiplier outside the trunk")
+    schedule: Literal["cosine", "steps"] = option("cosine", "the learning rate schedule")
+    drop_steps: tuple[Count, ...] = option((), "steps after which the learning rate drops")
+    drop_every: Count = option(0, "steps between learning rate drops, instead of a list")
+    gamma: Positive = option(0.1, "the learning rate multiplier at each drop")
+    momentum: Fraction = option(0.9, "the momentum of both kinds of SGD")
+    weight_decay: NonNegative = option(0.05, "the weight decay coefficient")
     trunk_decay: NonNegative | None = None  # of the trunk's weights, if it differs
     depthwise_decay: bool = False
     bias_decay: bool = False
     bias_rate: NonNegative = 1.0  # as a multiple of the learning rate
     warmup_steps: Count = option(100, "steps over which the learning rate rises from zero")
-    clip_norm: NonNegative = option(10.0, "the largest norm of a gradient; 0 for no limit")
+    clip_norm: NonNegative = option(10.0, "clip gradients to this norm; 0 for no clipping")
 
 
 @dataclass(frozen=True)
@@ -66,18 +66,18 @@ class ComputeSettings:
 
 @dataclass(frozen=True)
 class ProcessSettings:
-    """How the work is carried out. None of this changes what a run is."""
+    """How a run is executed and logged. None of these settings defines the run."""
 
     workers: Count = option(1, "threads that build batches ahead of training")
     cache_mb: Count = option(1024, "megabytes of decoded images that are kept in memory")
     overwrite: bool = option(False, "replace the run that is already in the output folder")
     resume: bool = option(False, "continue the run in the output folder, or else start it")
     checkpoint_every: Count = option(0, "steps between checkpoints; 0 for every two minutes")
-    accumulate: PositiveCount = option(1, "passes in which a process takes its share of a batch")
+    accumulate: PositiveCount = option(1, "gradient accumulation passes in each step")
     tensorboard: bool = option(False, "write scalars and sample detections for TensorBoard")
     print_every: Count = option(0, "steps between printed lines of losses; 0 for none")
     val_loss_seconds: NonNegative | None = None  # between logged losses of a validation batch
-    # Model files named <prefix>_iter_<step>.safetensors, now and then and at the end.
+    # Model files named <prefix>_iter_<step>.safetensors, written periodically and at the end.
     snapshot_prefix: str | None = None
     snapshot_every: Count = 0
     snapshots_kept: Count = 0  # 0 keeps all

@@ -1,1 +1,1 @@
-"""Which anchors and RoIs learn what. Written once, for numpy arrays and torch tensors."""
+"""Training targets for anchors and RoIs. The same code serves numpy arrays and torch tensors."""

@@ -1,94 +1,88 @@
-"""Drawing a balanced sample of candidates. Randomness is always an argument."""
+"""Sampling a balanced set of foreground and background candidates."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from roikit import boxes
 from roikit.settings.model import RoiSettings, RpnSettings
-from roikit.targets.match import (
-    Match,
-    SampleMasks,
-    exclude_ignored,
-    label_anchors,
-    label_rois,
-    match,
-)
+from roikit.targets.match import Match, SampleMasks, covered, label_anchors, label_rois, match
 from roikit.utils.arrays import Array, namespace
 
 
-class Chooser(Protocol):
+class Rng(Protocol):
     """A numpy `Generator`, a `RandomState`, or the `numpy.random` module."""
 
     def choice(self, population: int, size: int, /, *, replace: bool) -> Any: ...
 
 
-def subsample(mask: Array, most: int, rng: Chooser) -> Array:
-    """Up to `most` of the indices where the (N,) `mask` is set, in the order drawn."""
-    indices = namespace(mask).where(mask)[0]
-    if len(indices) == 0:
-        return indices
-    return indices[rng.choice(len(indices), min(most, len(indices)), replace=False)]
-
-
 class Sample(NamedTuple):
-    """S chosen candidates. The first F are foreground."""
+    """S sampled candidates, of which the first F are foreground."""
 
-    indices: Array  # (S,)
-    objects: Array  # (F,) the object that each of those is matched to
+    indices: Array  # (S,) into the candidates
+    objects: Array  # (F,) index of each foreground candidate's ground-truth box
 
     @property
     def foreground(self) -> Array:
         return self.indices[: len(self.objects)]
 
 
-def sample(
-    matched: Match, verdict: SampleMasks, total: int, most_foreground: int, rng: Chooser
-) -> Sample:
-    """Foreground first, then as much background as there is to fill `total`."""
-    foreground = subsample(verdict.foreground, most_foreground, rng)
-    background = subsample(verdict.background, total - len(foreground), rng)
+def subsample(mask: Array, max_count: int, rng: Rng) -> Array:
+    """Up to `max_count` random indices at which the (N,) `mask` is set, in the order drawn."""
+    indices = namespace(mask).where(mask)[0]
+    if len(indices) == 0:
+        return indices
+    return indices[rng.choice(len(indices), min(max_count, len(indices)), replace=False)]
+
+
+def sample(matches: Match, masks: SampleMasks, total: int, max_foreground: int, rng: Rng) -> Sample:
+    """Up to `max_foreground` foreground candidates, then background ones up to `total`."""
+    foreground = subsample(masks.foreground, max_foreground, rng)
+    background = subsample(masks.background, total - len(foreground), rng)
     indices = namespace(foreground).concatenate([foreground, background])
-    return Sample(indices, matched.objects[foreground])
+    return Sample(indices, matches.objects[foreground])
 
 
 def sample_anchors(
-    anchors: Array, objects: Array, ignored: Array, settings: RpnSettings, rng: Chooser, size: Any
+    anchors: Array, gt_boxes: Array, ignored: Array, settings: RpnSettings, rng: Rng, size: Any
 ) -> Sample:
-    """From (N, 4) anchors, given an image's (G, 4) objects, (M, 4) ignored ones and (h, w) size."""
+    """A sample of (N, 4) anchors, given (G, 4) and ignored (M, 4) boxes and the image's (h, w)."""
     if settings.anchors_inside_only:
-        inside = (boxes.clip(anchors, size[1], size[0]) == anchors).all(axis=1)
-        rows = namespace(anchors).where(inside)[0]
-        if len(rows):
-            anywhere = replace(settings, anchors_inside_only=False)
-            chosen = sample_anchors(anchors[rows], objects, ignored, anywhere, rng, size)
-            return chosen._replace(indices=rows[chosen.indices])
-    iou = boxes.iou(objects, anchors)
-    matched = match(iou)
-    background = settings.anchor_background_iou
-    verdict = label_anchors(
-        iou,
-        matched.overlaps,
-        settings.anchor_foreground_iou,
-        background,
-        claims=settings.anchor_claims,
-    )
+        is_inside = (boxes.clip(anchors, size[1], size[0]) == anchors).all(axis=1)
+        inside = namespace(anchors).where(is_inside)[0]
+        if len(inside):
+            unrestricted = replace(settings, anchors_inside_only=False)
+            sampled = sample_anchors(anchors[inside], gt_boxes, ignored, unrestricted, rng, size)
+            return sampled._replace(indices=inside[sampled.indices])
+    iou = boxes.iou(gt_boxes, anchors)
+    matches = match(iou)
+    thresholds = settings.anchor_foreground_iou, settings.anchor_background_iou
+    masks = label_anchors(iou, matches.overlaps, *thresholds, top_k=settings.anchor_claims)
+    masks = _exclude_ignored(masks, anchors, ignored, settings.anchor_background_iou)
     total = settings.anchors_per_image
-    most = int(total * settings.anchor_foreground_share)
-    return sample(matched, exclude_ignored(verdict, anchors, ignored, background), total, most, rng)
+    return sample(matches, masks, total, int(total * settings.anchor_foreground_share), rng)
 
 
-def label_image_rois(
+def roi_sample_masks(
     rois: Array, overlaps: Array, ignored: Array, settings: RoiSettings
 ) -> SampleMasks:
-    """For (N, 4) RoIs and their (N,) overlaps, given an image's (M, 4) ignored objects."""
-    verdict = label_rois(overlaps, settings.foreground_iou, settings.background_iou)
-    return exclude_ignored(verdict, rois, ignored, settings.background_iou[1])
+    """The masks of (N, 4) RoIs, given their (N,) best IoUs and the (M, 4) ignored boxes."""
+    masks = label_rois(overlaps, settings.foreground_iou, settings.background_iou)
+    return _exclude_ignored(masks, rois, ignored, settings.background_iou[1])
 
 
 def sample_rois(
-    rois: Array, matched: Match, ignored: Array, settings: RoiSettings, rng: Chooser
+    rois: Array, matches: Match, ignored: Array, settings: RoiSettings, rng: Rng
 ) -> Sample:
-    """From (N, 4) RoIs that are already matched."""
-    verdict = label_image_rois(rois, matched.overlaps, ignored, settings)
+    """A sample of (N, 4) RoIs, given their matches and the (M, 4) ignored boxes."""
+    masks = roi_sample_masks(rois, matches.overlaps, ignored, settings)
     total = settings.rois_per_image
-    return sample(matched, verdict, total, round(total * settings.foreground_share), rng)
+    return sample(matches, masks, total, round(total * settings.foreground_share), rng)
+
+
+def _exclude_ignored(
+    masks: SampleMasks, candidates: Array, ignored: Array, fraction: float
+) -> SampleMasks:
+    """`masks` with no background among the candidates that lie on a difficult or crowd object."""
+    if len(ignored) == 0:
+        return masks
+    return masks._replace(background=masks.background & ~covered(candidates, ignored, fraction))

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing about detection."""
+"""Utilities that know nothing about detection."""

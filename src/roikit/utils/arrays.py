@@ -1,4 +1,4 @@
-"""What lets one function serve numpy arrays and torch tensors, without importing torch."""
+"""Helpers for ragged arrays, and for code that takes numpy or torch without importing torch."""
 
 import sys
 from typing import Any, TypeAlias
@@ -10,18 +10,18 @@ Array: TypeAlias = Any
 
 
 def namespace(array: Array) -> Any:
-    """The module whose functions work on `array`."""
+    """`numpy` or `torch`, whichever `array` belongs to."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
 def offsets_of(counts: Any) -> np.ndarray:
-    """(N + 1,) boundaries of N runs laid end to end: run i is `offsets[i]:offsets[i + 1]`."""
+    """(N + 1,) boundaries of N concatenated segments: segment i is `offsets[i]:offsets[i + 1]`."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def gather_runs(offsets: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that make up the chosen runs, in that order, and the offsets among those rows."""
-    counts = offsets[runs + 1] - offsets[runs]
+def gather_segments(offsets: np.ndarray, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row indices of the selected segments, in that order, and their new offsets."""
+    counts = offsets[segments + 1] - offsets[segments]
     new_offsets = offsets_of(counts)
-    rows = np.arange(new_offsets[-1]) + np.repeat(offsets[runs] - new_offsets[:-1], counts)
+    rows = np.arange(new_offsets[-1]) + np.repeat(offsets[segments] - new_offsets[:-1], counts)
     return rows, new_offsets

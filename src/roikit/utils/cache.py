@@ -1,4 +1,4 @@
-"""The per-user cache. It only ever saves time: an entry that fails in any way is done without."""
+"""The per-user cache. It only saves time, so any failure counts as a miss."""
 
 import contextlib
 import hashlib
@@ -18,16 +18,17 @@ from roikit.utils.archive import map_arrays, read_stamp, save_arrays, stamp
 from roikit.utils.files import fingerprint
 
 VERSION = 1
-MOST_ENTRIES = 256
+MAX_ENTRIES = 256
 
 
 class Cached(NamedTuple):
-    facts: Any  # whatever JSON holds
+    facts: Any  # any JSON value
     arrays: Mapping[str, np.ndarray]  # memory-mapped, when fetched
 
 
 def fetch(key: object) -> Cached | None:
-    file = _file(key)
+    """The entry stored under `key`, or None if it is missing or damaged."""
+    file = _entry_path(key)
     try:
         expected = read_stamp(file, "cache", VERSION)["checksum"]
         arrays = map_arrays(file)
@@ -35,27 +36,28 @@ def fetch(key: object) -> Cached | None:
         return None
     if _checksum(arrays) != expected:
         return None
-    return Cached(json.loads(arrays.pop("facts").tobytes()), arrays)
+    return Cached(json.loads(arrays.pop("json").tobytes()), arrays)
 
 
 def store(key: object, entry: Cached) -> None:
-    arrays = {**entry.arrays, "facts": np.frombuffer(json.dumps(entry.facts).encode(), np.uint8)}
-    file = _file(key)
+    """Stores the entry if it can, and evicts the oldest entries beyond `MAX_ENTRIES`."""
+    arrays = {**entry.arrays, "json": np.frombuffer(json.dumps(entry.facts).encode(), np.uint8)}
+    file = _entry_path(key)
     with contextlib.suppress(OSError):
         save_arrays(file, arrays, stamp("cache", VERSION, {"checksum": _checksum(arrays)}))
-        for old in sorted(file.parent.glob("*.cache"), key=os.path.getmtime)[:-MOST_ENTRIES]:
+        for old in sorted(file.parent.glob("*.cache"), key=os.path.getmtime)[:-MAX_ENTRIES]:
             old.unlink()
 
 
-def _file(key: object) -> Path:
+def _entry_path(key: object) -> Path:
     folder = os.environ.get("ROIKIT_CACHE") or platformdirs.user_cache_dir("roikit")
-    name = hashlib.sha256(ascii((key, _own_code())).encode()).hexdigest()[:32]
+    name = hashlib.sha256(ascii((key, _source_fingerprints())).encode()).hexdigest()[:32]
     return Path(folder, f"{name}.cache")
 
 
 @lru_cache
-def _own_code() -> list[tuple[int, ...]]:
-    """Part of every key, so that a mended reader is never served its old results."""
+def _source_fingerprints() -> list[tuple[int, ...]]:
+    """Fingerprints of roikit's source: part of every key, so new code never gets old results."""
     return [fingerprint(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
 
 

@@ -1,4 +1,4 @@
-"""Progress and notes for people. They go to stderr, which leaves stdout to results."""
+"""Progress bars and messages. They go to stderr, which leaves stdout to results."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,13 +29,13 @@ def warn_about(problems: Sequence[Problem]) -> None:
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-    """Show a passing progress bar over `items` when someone is watching."""
+    """`items`, with a transient progress bar if stderr is a terminal."""
     if console.is_terminal and not console.quiet:
-        return _tracked(items, description, total)
+        return _with_progress_bar(items, description, total)
     return items
 
 
-def _tracked(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
-    # Results that are printed meanwhile go above the bar, unless they are meant for a file.
+def _with_progress_bar(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    # Results printed meanwhile appear above the bar, unless stdout is redirected.
     with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         yield from bar.track(items, total, description=description)

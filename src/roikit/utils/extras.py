@@ -1,4 +1,4 @@
-"""Packages that only some features need."""
+"""Optional dependencies."""
 
 from importlib.util import find_spec
 
@@ -6,6 +6,7 @@ from roikit.errors import RoikitError
 
 
 def require(extra: str, *modules: str) -> None:
+    """Raises, with the install command, unless all of the extra's `modules` are installed."""
     if missing := [name for name in modules if find_spec(name) is None]:
         command = f"pip install {' '.join(missing)}"
         raise RoikitError(f"this needs the extra roikit[{extra}]; install it with: {command}")

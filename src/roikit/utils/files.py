@@ -1,10 +1,10 @@
-"""Reading users' files within limits, and writing our own atomically."""
+"""Reading users' files within size limits, and writing files atomically."""
 
 import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import safetensors
@@ -28,26 +28,24 @@ def read_bytes(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
 
 
 def read_text(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> str:
-    try:
+    with suppress(UnicodeDecodeError):
         text = read_bytes(path, limit).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise DataError.of("bad-encoding", path, "the text is not UTF-8; save it as UTF-8")
-    return text
+        if "\0" not in text:  # UTF-16 often decodes as UTF-8 with NULs
+            return text
+    raise DataError.of("bad-encoding", path, "the text is not UTF-8; save it as UTF-8")
 
 
 def fingerprint(path: StrPath) -> tuple[int, ...]:
-    """Changes whenever the file does. The change time gives away an edit that hides the rest."""
+    """The file's size, mtime, ctime and inode. ctime reveals edits that preserve the others."""
     try:
-        facts = os.stat(path)
+        stat = os.stat(path)
     except OSError:
         return (0, 0, 0, 0)
-    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino % 2**63
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino % 2**63
 
 
 def as_file_name(name: str) -> str:
-    """`name` without what would lead to another folder, or what some file system refuses."""
+    """`name` with `_` for path separators and characters that some file systems reject."""
     return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.', "_", name)
 
 
@@ -57,24 +55,24 @@ def unreadable(path: StrPath, error: OSError) -> DataError:
 
 @contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
-    """Yield a scratch file that replaces `path` only once it is whole and on disk."""
+    """Yields a temporary path that replaces `path` only once it is complete and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
+    temporary = target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
     try:
-        scratch.touch()
-        usual_mode = scratch.stat().st_mode  # safetensors makes its files private
-        yield scratch
-        scratch.chmod(usual_mode)
-        with scratch.open("rb+") as written:
+        temporary.touch()
+        default_mode = temporary.stat().st_mode  # safetensors makes its files private
+        yield temporary
+        temporary.chmod(default_mode)
+        with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(target)
+        temporary.replace(target)
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot write {target}: {error}") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: StrPath, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")

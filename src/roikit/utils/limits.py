@@ -1,4 +1,4 @@
-"""Input past these sizes is refused at once. Each is far above real use."""
+"""Input above these sizes is rejected. Each limit is far above real use."""
 
 PIXELS_PER_IMAGE = 160_000_000
 OBJECTS_PER_IMAGE = 100_000

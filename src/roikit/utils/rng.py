@@ -18,5 +18,5 @@ class Purpose(enum.IntEnum):
 
 
 def seeded_rng(seed: int, purpose: Purpose, position: int = 0) -> np.random.Generator:
-    """The generator for one use at one position of the sample stream, whoever asks and when."""
+    """The generator for one purpose at one stream position, the same on any thread or process."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, position)))

@@ -1,4 +1,4 @@
-"""Working ahead on threads, in order. Decoders and OpenCV release the GIL."""
+"""Ordered prefetching on threads. Decoders and OpenCV release the GIL."""
 
 import os
 from collections import deque
@@ -15,7 +15,7 @@ FILE_WORKERS = min(os.cpu_count() or 1, 8)
 def prefetch(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int = FILE_WORKERS
 ) -> Generator[Result, None, None]:
-    """Like `map`, but a few items ahead. An error is raised when its item's turn comes."""
+    """Like `map`, but a few items ahead. An error is raised when its item is reached."""
     if workers == 0:
         yield from map(function, items)
         return

@@ -1,0 +1,25 @@
+"""Resizing without aliasing."""
+
+import cv2
+import numpy as np
+
+Size = tuple[int, int]  # width, height
+
+
+def fitted_size(size: Size, short_side: int, max_size: int) -> Size:
+    """`size` scaled to `short_side`, or less if its long side would exceed `max_size`."""
+    scale = min(short_side / min(size), max_size / max(size))
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def downsample(image: np.ndarray, at_least: Size) -> np.ndarray:
+    """The image halved by averaging, repeatedly, while it stays `at_least` this large."""
+    while image.shape[1] >= 2 * at_least[0] and image.shape[0] >= 2 * at_least[1]:
+        half_size = (image.shape[1] // 2, image.shape[0] // 2)
+        image = cv2.resize(image, half_size, interpolation=cv2.INTER_LINEAR)
+    return image
+
+
+def resize(image: np.ndarray, size: Size, out: np.ndarray | None = None) -> np.ndarray:
+    """The image resized bilinearly. It is first halved until no pixel would be skipped."""
+    return cv2.resize(downsample(image, size), size, dst=out, interpolation=cv2.INTER_LINEAR)
