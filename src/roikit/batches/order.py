@@ -13,7 +13,7 @@ class ImageOrder:
 
     def __init__(self, sizes: np.ndarray, settings: BatchSettings, seed: int) -> None:
         self._settings, self._seed = settings, seed
-        widths, heights = sizes.T
+        widths, heights = sizes.T  # of the N images
         self._aspect_groups = np.floor(np.log2(widths / heights) * ASPECT_GROUPS_PER_OCTAVE)
         self._orders: dict[int, np.ndarray] = {}  # of the most recent epochs
 

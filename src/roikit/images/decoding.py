@@ -1,6 +1,7 @@
 """Reading image files as upright 8-bit RGB, and writing them."""
 
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -139,9 +140,10 @@ def _decode_simple_jpeg(path: StrPath, at_least: Size | None) -> np.ndarray | No
 
 def _decode_jpeg(data: bytes, header: Header, at_least: Size | None) -> np.ndarray:
     # libjpeg scales by any number of eighths, but only 1/2, 1/4 and 1/8 have fast kernels.
-    excess = min(header.size[0] / at_least[0], header.size[1] / at_least[1]) if at_least else 1
-    reduction = next((factor for factor in (8, 4, 2) if factor <= excess), 1)
-    width, height = (-(-side // reduction) for side in header.stored_size)
+    min_width, min_height = at_least or header.size
+    max_reduction = min(header.size[0] / min_width, header.size[1] / min_height)
+    reduction = next((factor for factor in (8, 4, 2) if factor <= max_reduction), 1)
+    width, height = (math.ceil(side / reduction) for side in header.stored_size)
     options = {"min_width": width, "min_height": height} if reduction > 1 else {}
     try:
         return np.asarray(simplejpeg.decode_jpeg(data, **options))

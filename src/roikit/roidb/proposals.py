@@ -32,8 +32,9 @@ class StoredProposals(NamedTuple):
     def with_ground_truth(self, gt_boxes: np.ndarray) -> "StoredProposals":
         """The (G, 4) ground-truth boxes, each matched to itself, followed by these proposals."""
         count = len(gt_boxes)
-        gt_columns = (gt_boxes.astype(np.float32), np.arange(count), np.ones(count, np.float32))
-        return StoredProposals(*map(np.concatenate, zip(gt_columns, self, strict=True)))
+        indices, overlaps = np.arange(count), np.ones(count, np.float32)
+        ground_truth = StoredProposals(gt_boxes.astype(np.float32), indices, overlaps)
+        return StoredProposals(*map(np.concatenate, zip(ground_truth, self, strict=True)))
 
 
 def as_boxes(array: object) -> np.ndarray:

@@ -17,7 +17,7 @@ VERSION = 1
 
 def flatten(settings: Any) -> dict[str, Any]:
     """Every setting's value by name, from all nested sections."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in vars(settings).items():
         flat.update(flatten(value) if is_dataclass(value) else {name: value})
     return flat

@@ -40,7 +40,7 @@ def level_anchors(settings: RpnSettings, strides: Sequence[int]) -> list[np.ndar
         if settings.round_anchors:
             levels.append(rounded_anchors(stride, settings.anchor_ratios, sizes / stride))
         else:
-            levels.append(anchor_shapes(sizes, settings.anchor_ratios) + stride / 2)
+            levels.append(anchor_shapes(sizes.tolist(), settings.anchor_ratios) + stride / 2)
     return [anchors.astype(np.float32) for anchors in levels]
 
 

@@ -55,7 +55,7 @@ def save_arrays(path: StrPath, arrays: Mapping[str, np.ndarray], metadata: dict[
 def map_arrays(path: StrPath) -> dict[str, np.ndarray]:
     """Memory-mapped arrays of a file that `read_stamp` accepted. safetensors would copy them."""
     data = np.asarray(np.memmap(path, np.uint8, mode="r"))
-    data_start = 8 + int(data[:8].view("<u8")[0])
+    data_start = 8 + int(data[:8].view("<u8")[0])  # after the header and its length
     header = json.loads(data[8:data_start].tobytes())
     del header["__metadata__"]
     arrays = {}
