@@ -18,14 +18,14 @@ def check(cli):
         status, out, _ = cli("check", *arguments, "--json")
         report = json.loads(out)
         assert status == bool(report["errors"])
-        assert all(set(own) == {"kind", "file", "message"} for own in report["warnings"])
+        assert all(set(warning) == {"kind", "file", "message"} for warning in report["warnings"])
         return report
 
     return run
 
 
-def kinds(report):
-    return Counter(own["kind"] for own in report["warnings"])
+def warning_kinds(report):
+    return Counter(warning["kind"] for warning in report["warnings"])
 
 
 def test_a_clean_dataset_has_no_findings(check, shapes):
@@ -40,26 +40,23 @@ def test_all_errors_are_reported_together(check, tmp_path):
     (tmp_path / "a.xml").write_text("<annotation>")
     (tmp_path / "b.jpg").unlink()
     (tmp_path / "c.jpg").write_bytes((tmp_path / "c.jpg").read_bytes()[:-200])
-    assert [own["kind"] for own in check(tmp_path)["errors"]] == [
-        "bad-xml",
-        "missing-image",
-        "bad-image",
-    ]
+    errors = check(tmp_path)["errors"]
+    assert [error["kind"] for error in errors] == ["bad-xml", "missing-image", "bad-image"]
 
 
 def test_resized_and_re_encoded_copies_are_found_across_splits(check, shapes, tmp_path):
     data = shutil.copytree(shapes, tmp_path / "data")
-    with Image.open(data / "train/train-003.jpg") as picture:
-        picture.resize((200, 150)).save(data / "test/small.jpg", quality=50)
-        picture.save(data / "train/same.png")
+    with Image.open(data / "train/train-003.jpg") as image:
+        image.resize((200, 150)).save(data / "test/small.jpg", quality=50)
+        image.save(data / "train/same.png")
     for name, size in {"test/small": (200, 150), "train/same": (320, 240)}.items():
         write_text(data / f"{name}.xml", voc_text([], size))
     report = check(data)
-    assert kinds(report) == {"duplicate-image": 2, "split-leak": 1}
+    assert warning_kinds(report) == {"duplicate-image": 2, "split-leak": 1}
     assert report["warnings"][0]["file"].endswith("small.jpg")
 
 
-def test_oddities_of_labels(check, tmp_path):
+def test_suspicious_labels_each_get_a_warning(check, tmp_path):
     for number in range(12):
         write_voc(
             tmp_path / f"train/{number}.jpg",
@@ -67,14 +64,14 @@ def test_oddities_of_labels(check, tmp_path):
         )
         write_image(tmp_path / f"val/todo-{number}.jpg")
     write_voc(tmp_path / "val/a.jpg", [("kitten", DOG[1])] * 2 + [("kiten", (5, 40, 30, 60))])
-    found = kinds(check(tmp_path))
+    counts = warning_kinds(check(tmp_path))
     expected = ("duplicate-box", "class-typo", "rare-class", "missing-class", "many-unlabelled")
-    assert [found[kind] for kind in expected] == [1] * 5
+    assert [counts[kind] for kind in expected] == [1] * 5
 
 
 def test_dark_16_bit_images(check, tmp_path):
-    for name, top in {"dark": 4000, "full": 65000}.items():
-        Image.fromarray(np.linspace(0, top, 64 * 96).reshape(64, 96).astype(np.uint16)).save(
+    for name, max_value in {"dark": 4000, "full": 65000}.items():
+        Image.fromarray(np.linspace(0, max_value, 64 * 96).reshape(64, 96).astype(np.uint16)).save(
             tmp_path / f"{name}.png"
         )
         write_text(tmp_path / f"{name}.xml", voc_text([CAT]))
@@ -86,7 +83,7 @@ def test_dark_16_bit_images(check, tmp_path):
     ("flags", "kind"),
     [(["--image-size", 32], "small-objects"), (["--anchor-sizes", 400], "no-anchor")],
 )
-def test_the_advised_settings_mend_what_they_are_given_for(check, shapes, flags, kind):
+def test_the_advised_settings_clear_their_warning(check, shapes, flags, kind):
     (warning,) = check(shapes, *flags)["warnings"]
     assert warning["kind"] == kind
     assert check(shapes, *re.search("try (.*)", warning["message"])[1].split())["warnings"] == []
@@ -102,7 +99,7 @@ def test_many_warnings_take_few_lines(cli, tmp_path):
 
 def test_preview_draws_anchors_or_stored_rois(cli, shapes, tmp_path):
     db = roikit.load(shapes)
-    db.with_proposals([own.boxes + 3 for own in db]).save_proposals(tmp_path / "p")
+    db.with_proposals([record.boxes + 3 for record in db]).save_proposals(tmp_path / "p")
     sheets = []
     for flags in ([], ["--proposals", tmp_path / "p"], ["--quarter-turns", "--crop", 96]):
         assert cli("preview", shapes, "--out", tmp_path / "a.png", "--count", 3, *flags)[0] == 0
@@ -112,7 +109,7 @@ def test_preview_draws_anchors_or_stored_rois(cli, shapes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "counts", "found"),
+    ("name", "expected_counts", "expected_warnings"),
     [
         ("bccd", (364, 4888, 3), {"one-pixel-box": 2}),
         ("raccoon", (200, 217, 1), {}),
@@ -121,17 +118,19 @@ def test_preview_draws_anchors_or_stored_rois(cli, shapes, tmp_path):
         ("tiny-coco", (100, 852, 80), {}),
     ],
 )
-def test_the_real_datasets(check, shared, name, counts, found):
+def test_the_real_datasets(check, shared, name, expected_counts, expected_warnings):
     report = check(shared / "datasets" / name)
-    own = report["counts"]
-    assert (own["images"], own["objects"], len(own["classes"]), own["errors"]) == (*counts, 0)
-    assert kinds(report).items() >= found.items()
+    counts = report["counts"]
+    assert (counts["images"], counts["objects"], len(counts["classes"])) == expected_counts
+    assert counts["errors"] == 0
+    assert warning_kinds(report).items() >= expected_warnings.items()
 
 
 def test_raccoon_s_four_exact_copies_are_among_its_duplicates(check, shared):
     folder = shared / "datasets/raccoon"
-    files = [own["file"] for own in check(folder)["warnings"] if own["kind"] == "duplicate-image"]
-    copies = Counter(own.read_bytes() for own in folder.glob("*/*.jpg"))
-    twice = {data for data, count in copies.items() if count > 1}
-    assert len(twice) == 4
-    assert twice <= {(folder / own).read_bytes() for own in files}
+    warnings = check(folder)["warnings"]
+    files = [warning["file"] for warning in warnings if warning["kind"] == "duplicate-image"]
+    copies = Counter(file.read_bytes() for file in folder.glob("*/*.jpg"))
+    duplicated = {data for data, count in copies.items() if count > 1}
+    assert len(duplicated) == 4
+    assert duplicated <= {(folder / file).read_bytes() for file in files}

@@ -9,7 +9,7 @@ from PIL import Image
 from support import TINY_FLAGS, write_image, write_voc
 
 
-def modules_after(code):
+def modules_loaded_by(code):
     script = f"import sys\ntry:\n    {code}\nfinally:\n    print(*sys.modules)"
     return subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True
@@ -17,13 +17,13 @@ def modules_after(code):
 
 
 def test_help_and_import_load_nothing_heavy():
-    loaded = modules_after("import roikit.cli; roikit.cli.main(['--help'])")
+    loaded = modules_loaded_by("import roikit.cli; roikit.cli.main(['--help'])")
     assert "roikit.cli" in loaded
     assert not {"torch", "numpy", "cv2"} & set(loaded)
 
 
 def test_the_data_half_runs_without_torch(shapes):
-    loaded = modules_after(
+    loaded = modules_loaded_by(
         f"import roikit; roikit.Batches(roikit.load({str(shapes)!r}))[0]; roikit.evaluate"
     )
     assert "roikit.metrics" in loaded
@@ -72,7 +72,7 @@ def test_evaluate_takes_the_test_split_and_warns_of_training_images(cli, tiny_ru
     assert "triangle" in out
 
 
-def test_evaluate_finds_the_held_back_images_of_a_moved_dataset(cli, tiny_run, shapes, tmp_path):
+def test_evaluate_finds_the_held_out_images_of_a_moved_dataset(cli, tiny_run, shapes, tmp_path):
     moved = shutil.copytree(shapes / "train", tmp_path / "moved")
     _, out, err = cli("evaluate", tiny_run, moved, "--json")
     assert json.loads(out)["images"] == 2
@@ -89,11 +89,11 @@ def test_predict_does_the_rest_when_one_image_is_unreadable(cli, tiny_run, tmp_p
     assert (status, "broken.jpg: cannot decode" in err) == (1, True)
     records = json.loads(out)
     assert records == json.loads((out_folder / "detections.json").read_text())
-    assert [set(own["detections"][0]) for own in records] == [{"class", "score", "box"}] * 2
-    pictures = sorted(out_folder.rglob("*.jpg"))
-    assert [own.parent.name for own in pictures] == ["a", "b"]
-    with Image.open(pictures[0]) as picture:
-        assert picture.size == (480, 320)
+    assert [set(record["detections"][0]) for record in records] == [{"class", "score", "box"}] * 2
+    drawn = sorted(out_folder.rglob("*.jpg"))
+    assert [file.parent.name for file in drawn] == ["a", "b"]
+    with Image.open(drawn[0]) as image:
+        assert image.size == (480, 320)
 
 
 @pytest.mark.slow

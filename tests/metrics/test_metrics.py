@@ -18,30 +18,32 @@ from support import CAT, DOG, table, write_coco, write_text, write_voc
 A, B, FAR = (0, 0, 50, 50), (100, 100, 200, 200), (300, 300, 350, 350)
 
 
-def found(*boxes, labels=None):
+def detections_at(*boxes, labels=None):
     scores = np.linspace(0.9, 0.1, len(boxes))
     labels = np.array(labels or [0] * len(boxes), int)
     return Detections(np.array(boxes, float).reshape(-1, 4), scores, labels)
 
 
 def test_a_second_detection_of_an_object_is_false():
-    result = score(table([[A, B]]), [found(A, A, B)])
+    result = score(table([[A, B]]), [detections_at(A, A, B)])
     assert result.ap50 == pytest.approx(0.5 + 0.5 * 2 / 3)
     assert result.ap50_11point == pytest.approx((6 + 5 * 2 / 3) / 11)
 
 
 def test_no_detections_score_zero_and_no_objects_leave_the_mean():
     db = table([[A, B]], labels=[0, 1], classes=("seen", "missed", "absent"))
-    result = score(db, [found(A, FAR, labels=[0, 2])])
-    assert [own.ap50 for own in result.classes.values()] == [1, 0, None]
+    result = score(db, [detections_at(A, FAR, labels=[0, 2])])
+    assert [scores.ap50 for scores in result.classes.values()] == [1, 0, None]
     assert (result.ap50, result.coco["ap"]) == pytest.approx((0.5, 0.5))
-    assert score(db, [found()]).coco["ap"] == 0
+    assert score(db, [detections_at()]).coco["ap"] == 0
 
 
-@pytest.mark.parametrize(("flag", "on_it"), [("difficult", B), ("crowd", (110, 110, 130, 130))])
-def test_ignored_objects_count_neither_way(flag, on_it):
+@pytest.mark.parametrize(
+    ("flag", "box_on_ignored"), [("difficult", B), ("crowd", (110, 110, 130, 130))]
+)
+def test_ignored_objects_count_neither_way(flag, box_on_ignored):
     db = table([[A, B]], **{flag: [False, True]})
-    for detections in (found(on_it, A), found(A)):
+    for detections in (detections_at(box_on_ignored, A), detections_at(A)):
         result = score(db, [detections])
         assert (result.ap50, result.coco["ap"]) == pytest.approx((1, 1))
 
@@ -52,10 +54,10 @@ def test_voc_ap_equals_the_original_s(shared, bccd, case):
     settings = json.loads(str(recording[f"{case}/settings"]))
     image, label, rows = (recording[f"all/{name}"] for name in ("image", "cls", "dets"))
     corners = rows[:, :4].astype(float) + np.array([0, 0, 1, 1])
-    every = Detections(corners, rows[:, 4], label - 1)
+    detections = Detections(corners, rows[:, 4], label - 1)
     db = replace(bccd, objects=bccd.objects._replace(difficult=recording["difficult"]))
-    ranking = voc.rank(db, [every[image == row] for row in range(len(db))])
-    for label, curve in voc.curves(db, ranking, settings["iou"]).items():
+    matches = voc.rank(db, [detections[image == row] for row in range(len(db))])
+    for label, curve in voc.curves(db, matches, settings["iou"]).items():
         key = f"{case}/{db.classes[label].lower()}"
         ap = curve.eleven_point() if case.endswith("07") else curve.area()
         assert curve.recall == pytest.approx(recording[f"{key}/rec"], abs=1e-9)
@@ -64,26 +66,26 @@ def test_voc_ap_equals_the_original_s(shared, bccd, case):
 
 
 def test_coco_ap_equals_pycocotools_with_no_images_at_hand(shared, cli):
-    truth, results = (
+    ground_truth, results = (
         str(shared / "datasets/voc100-scoring" / name)
         for name in ("ground_truth.json", "detections.json")
     )
     with contextlib.redirect_stdout(io.StringIO()):
-        index = COCO(truth)
-        theirs = COCOeval(index, index.loadRes(results), "bbox")
-        theirs.evaluate()
-        theirs.accumulate()
-        theirs.summarize()
-    status, out, _ = cli("evaluate", results, truth, "--json")
+        index = COCO(ground_truth)
+        reference = COCOeval(index, index.loadRes(results), "bbox")
+        reference.evaluate()
+        reference.accumulate()
+        reference.summarize()
+    status, out, _ = cli("evaluate", results, ground_truth, "--json")
     assert status == 0
-    assert list(json.loads(out)["coco"].values()) == pytest.approx(theirs.stats, abs=1e-12)
+    assert list(json.loads(out)["coco"].values()) == pytest.approx(reference.stats, abs=1e-12)
 
 
 def test_voc_result_files_are_scored(tmp_path):
     write_voc(tmp_path / "data/my photo.jpg", [CAT, DOG])
     write_text(tmp_path / "results/comp4_det_test_cat.txt", "my photo 0.9 11 9 40 30\r\n\r\n")
     result = roikit.evaluate(tmp_path / "results", roikit.load(tmp_path / "data"))
-    assert [own.coco_ap for own in result.classes.values()] == pytest.approx([1, 0])
+    assert [scores.coco_ap for scores in result.classes.values()] == pytest.approx([1, 0])
 
 
 @pytest.mark.parametrize(
@@ -95,8 +97,10 @@ def test_voc_result_files_are_scored(tmp_path):
     ],
 )
 def test_results_that_do_not_fit_are_refused(tmp_path, cli, change, cause):
-    truth = write_coco(tmp_path / "truth.json", {"a.jpg": [CAT]})
+    ground_truth = write_coco(tmp_path / "ground_truth.json", {"a.jpg": [CAT]})
     record = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5], "score": 1, **change}
-    status, _, err = cli("evaluate", write_text(tmp_path / "r.json", json.dumps([record])), truth)
+    status, _, err = cli(
+        "evaluate", write_text(tmp_path / "r.json", json.dumps([record])), ground_truth
+    )
     assert status == 1
     assert f"r.json: result 1: {cause}" in err

@@ -1,1 +1,1 @@
-"""What is wrong with a dataset, found before any time is spent on training."""
+"""Dataset checks, which find problems before any time is spent on training."""

@@ -1,4 +1,4 @@
-"""What is odd about a dataset that loads. All of these are warnings (docs/checks.md)."""
+"""Warnings about a dataset that loads but looks wrong. docs/checks.md lists them."""
 
 import difflib
 import itertools
@@ -11,22 +11,21 @@ from roikit import boxes
 from roikit.errors import Problem
 from roikit.roidb import RoiDB, class_names
 
-Splits = Mapping[str, np.ndarray]
-"""For each of train, val, trainval and test that exists, (N,) bool: the images in it."""
+SplitMasks = Mapping[str, np.ndarray]  # by split name, an (N,) mask of its images
 
-SAME_BOX_IOU = 0.95
-RARE_OBJECTS, RARE_SHARE = 10, 0.1  # fewer than this, and than that share of the commonest class
-MANY_EMPTY_SHARE = 0.25
-_LIKE_A_SLIP = 0.8
-_MOST_CLASSES_COMPARED = 2000
-_BLOCK = 512
+_DUPLICATE_BOX_IOU = 0.95
+_RARE_COUNT, _RARE_FRACTION = 10, 0.1  # a rare class is below both; the fraction is of the largest
+_MAX_EMPTY_FRACTION = 0.25
+_TYPO_SIMILARITY = 0.8
+_MAX_CLASSES_COMPARED = 2000
+_BLOCK_SIZE = 512
 
 
 def duplicate_boxes(db: RoiDB) -> Iterator[Problem]:
     for row in np.flatnonzero(np.diff(db.offsets) > 1).tolist():
         objects = db.objects_of(row)
-        for first, second in _coinciding(objects.boxes):
-            classes = dict.fromkeys(db.classes[k] for k in objects.labels[[first, second]])
+        for first, second in _duplicate_box_pairs(objects.boxes):
+            classes = dict.fromkeys(db.classes[label] for label in objects.labels[[first, second]])
             box = objects.boxes[second].tolist()
             corners = ", ".join(f"{value:g}" for value in box)
             message = f"the box ({corners}) is drawn twice, as {' and '.join(classes)}"
@@ -39,89 +38,93 @@ def duplicate_images(db: RoiDB, first_copy: np.ndarray) -> Iterator[Problem]:
         yield Problem("duplicate-image", db.paths[row], message, db.paths[row])
 
 
-def split_leaks(db: RoiDB, first_copy: np.ndarray, splits: Splits) -> Iterator[Problem]:
+def split_leaks(db: RoiDB, first_copy: np.ndarray, splits: SplitMasks) -> Iterator[Problem]:
+    """Warn of each image that is also, itself or as a copy, in an earlier split."""
     reported = np.zeros(len(db), bool)
     for earlier, later in itertools.combinations(splits, 2):
         if "trainval" in (earlier, later) and "test" not in (earlier, later):
             continue  # it holds train and val by design
-        source = np.full(len(db), -1)
-        source[first_copy[splits[earlier]]] = np.flatnonzero(splits[earlier])
-        for row in np.flatnonzero(splits[later] & (source[first_copy] >= 0) & ~reported):
-            twin = source[first_copy[row]]
-            copy = "" if twin == row else f", as {db.paths[twin]}"
-            message = f"it is in {later} and also in {earlier}{copy}, which flatters the scores"
+        row_in_earlier = np.full(len(db), -1)
+        row_in_earlier[first_copy[splits[earlier]]] = np.flatnonzero(splits[earlier])
+        for row in np.flatnonzero(splits[later] & (row_in_earlier[first_copy] >= 0) & ~reported):
+            copy_row = row_in_earlier[first_copy[row]]
+            alias = "" if copy_row == row else f", as {db.paths[copy_row]}"
+            message = f"it is in {later} and also in {earlier}{alias}, which inflates the scores"
             reported[row] = True
             yield Problem("split-leak", db.paths[row], message, db.paths[row])
 
 
 def class_typos(db: RoiDB) -> Iterator[Problem]:
+    """Warn of each class whose name looks like a misspelling of a more frequent one."""
     counts = np.bincount(db.objects.labels, minlength=len(db.classes))
-    by_use = [label for label in np.argsort(-counts, kind="stable") if counts[label]]
-    commoner: dict[str, int] = {}
-    for label in by_use[:_MOST_CLASSES_COMPARED]:
-        own = re.sub(r"[\W_]", "", class_names.key(db.classes[label]))
-        for close in difflib.get_close_matches(own, commoner, cutoff=0.6):
-            meant = commoner[close]
-            if _is_slip(own, close, rare=counts[label] <= counts[meant] / 4):
-                pair = f"{db.classes[label]}={db.classes[meant]}"
+    by_frequency = [label for label in np.argsort(-counts, kind="stable") if counts[label]]
+    frequent_labels: dict[str, int] = {}
+    for label in by_frequency[:_MAX_CLASSES_COMPARED]:
+        name = re.sub(r"[\W_]", "", class_names.key(db.classes[label]))
+        for similar_name in difflib.get_close_matches(name, frequent_labels, cutoff=0.6):
+            intended = frequent_labels[similar_name]
+            if _is_typo(name, similar_name, is_rare=counts[label] <= counts[intended] / 4):
+                rename = f"{db.classes[label]}={db.classes[intended]}"
                 message = (
-                    f"the class {db.classes[label]!r} ({counts[label]} objects) looks like a slip "
-                    f"for {db.classes[meant]!r} ({counts[meant]}); to merge: --rename {pair!r}"
+                    f"the class {db.classes[label]!r} ({counts[label]} objects) looks like a typo "
+                    f"for {db.classes[intended]!r} ({counts[intended]}); "
+                    f"to merge: --rename {rename!r}"
                 )
-                yield _at_first_object(db, label, "class-typo", message)
+                yield problem_at_object(db, db.objects.labels == label, "class-typo", message)
                 break
-        commoner.setdefault(own, label)
+        frequent_labels.setdefault(name, label)
 
 
 def rare_classes(db: RoiDB) -> Iterator[Problem]:
     counts = np.bincount(db.objects.labels, minlength=len(db.classes))
-    rare = (counts > 0) & (counts < min(RARE_OBJECTS, RARE_SHARE * counts.max(initial=0)))
+    rare = (counts > 0) & (counts < min(_RARE_COUNT, _RARE_FRACTION * counts.max(initial=0)))
     for label in np.flatnonzero(rare).tolist():
         message = f"the class {db.classes[label]!r} has only {counts[label]} objects to learn from"
-        yield _at_first_object(db, label, "rare-class", message)
+        yield problem_at_object(db, db.objects.labels == label, "rare-class", message)
 
 
-def missing_classes(db: RoiDB, splits: Splits, data: str) -> Iterator[Problem]:
-    used, image = np.unique(db.objects.labels), db.image_of_each_object()
-    for split, members in splits.items():
-        for label in np.setdiff1d(used, db.objects.labels[members[image]]):
+def missing_classes(db: RoiDB, splits: SplitMasks, dataset_name: str) -> Iterator[Problem]:
+    used_labels, image_rows = np.unique(db.objects.labels), db.image_of_each_object()
+    for split, mask in splits.items():
+        for label in np.setdiff1d(used_labels, db.objects.labels[mask[image_rows]]):
             message = f"the class {db.classes[label]!r} has no objects in the {split} split"
-            yield Problem("missing-class", data, message)
+            yield Problem("missing-class", dataset_name, message)
 
 
-def many_unlabelled(db: RoiDB, data: str) -> Iterator[Problem]:
-    left_out = sum(warning.kind == "unlabelled-image" for warning in db.warnings)
-    empty, total = int((np.diff(db.offsets) == 0).sum()), len(db) + left_out
-    if empty + left_out > MANY_EMPTY_SHARE * total:
+def many_unlabelled(db: RoiDB, dataset_name: str) -> Iterator[Problem]:
+    skipped = sum(warning.kind == "unlabelled-image" for warning in db.warnings)
+    empty, total = int((np.diff(db.offsets) == 0).sum()), len(db) + skipped
+    if empty + skipped > _MAX_EMPTY_FRACTION * total:
         message = (
-            f"of {total} images, {empty} have no objects and train as background, and {left_out} "
+            f"of {total} images, {empty} have no objects and train as background, and {skipped} "
             "have no labels and are left out; is the labelling finished?"
         )
-        yield Problem("many-unlabelled", data, message)
+        yield Problem("many-unlabelled", dataset_name, message)
 
 
-def _coinciding(corners: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Pairs of rows. Only boxes with near left edges are compared, which keeps crowds quick."""
+def problem_at_object(db: RoiDB, mask: np.ndarray, kind: str, message: str) -> Problem:
+    """A problem that points at the first object in the (M,) `mask`, as an example."""
+    first = int(np.argmax(mask))
+    path = db.paths[np.searchsorted(db.offsets, first, side="right") - 1]
+    return Problem(kind, path, message, path, db.objects.boxes[first].tolist())
+
+
+def _duplicate_box_pairs(corners: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Rows of (G, 4) boxes that coincide. For speed, only near left edges are compared."""
     order = np.argsort(corners[:, 0], kind="stable")
-    for start in range(0, len(order), _BLOCK):
-        rows = order[max(start - _BLOCK, 0) : start + _BLOCK]
-        same = np.triu(boxes.iou(corners[rows], corners[rows]) >= SAME_BOX_IOU, k=1)
+    for start in range(0, len(order), _BLOCK_SIZE):
+        rows = order[max(start - _BLOCK_SIZE, 0) : start + _BLOCK_SIZE]
+        same = np.triu(boxes.iou(corners[rows], corners[rows]) >= _DUPLICATE_BOX_IOU, k=1)
         for second in np.flatnonzero(same.any(axis=0)):
-            if start == 0 or second >= _BLOCK:
+            if start == 0 or second >= _BLOCK_SIZE:
                 yield rows[same[:, second].argmax()], rows[second]
 
 
-def _is_slip(own: str, other: str, rare: bool) -> bool:
-    """Real classes can be a letter apart too, like cat and car, so then one must be rare."""
-    if own == other or f"{own}s" == other or own == f"{other}s":
+def _is_typo(name: str, other: str, is_rare: bool) -> bool:
+    if name == other or f"{name}s" == other or name == f"{other}s":
         return True
-    if re.sub(r"\d", "", own) == re.sub(r"\d", "", other):
+    if re.sub(r"\d", "", name) == re.sub(r"\d", "", other):
         return False  # numbered classes
-    similar = difflib.SequenceMatcher(None, own, other).ratio() >= _LIKE_A_SLIP
-    return rare and (similar or sorted(own) == sorted(other))
-
-
-def _at_first_object(db: RoiDB, label: int, kind: str, message: str) -> Problem:
-    first = int(np.argmax(db.objects.labels == label))
-    path = db.paths[np.searchsorted(db.offsets, first, side="right") - 1]
-    return Problem(kind, path, message, path, db.objects.boxes[first].tolist())
+    similar = difflib.SequenceMatcher(None, name, other).ratio() >= _TYPO_SIMILARITY
+    # Real classes can be a letter apart too, like cat and car, so one of them must be rare.
+    return is_rare and (similar or sorted(name) == sorted(other))

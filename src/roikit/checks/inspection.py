@@ -1,4 +1,4 @@
-"""Every check on one dataset, and their results together."""
+"""Running all the checks on one dataset."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,8 +9,8 @@ import numpy as np
 
 from roikit import fitting
 from roikit.checks import duplicates, findings
-from roikit.checks.advice import advice
-from roikit.checks.scan import Scanned, survey
+from roikit.checks.advice import settings_warnings
+from roikit.checks.scan import Scanned, scan_with_errors
 from roikit.datasets import Dataset
 from roikit.errors import DataError, Problem, summarise
 from roikit.roidb import RoiDB
@@ -18,15 +18,16 @@ from roikit.settings.model import ModelSettings
 
 
 @dataclass(frozen=True)
-class Inspection:
-    data: str
+class CheckResult:
+    dataset_name: str
     db: RoiDB  # the images that can be used
     errors: list[Problem]
     warnings: list[Problem] = field(default_factory=list)
-    splits: findings.Splits = field(default_factory=dict)
+    splits: findings.SplitMasks = field(default_factory=dict)
     model: ModelSettings | None = None  # what training would choose
 
     def class_counts(self, split: str | None = None) -> dict[str, int]:
+        """The number of objects of each class, in one split or in all."""
         labels = self.db.objects.labels
         labels = labels[self.splits[split][self.db.image_of_each_object()]] if split else labels
         counts = np.bincount(labels, minlength=len(self.db.classes)).tolist()
@@ -35,59 +36,60 @@ class Inspection:
     def to_dict(self) -> dict[str, Any]:
         """What `roikit check --json` prints."""
         return {
-            "errors": _as_records(self.errors),
-            "warnings": _as_records(self.warnings),
+            "errors": _to_json(self.errors),
+            "warnings": _to_json(self.warnings),
             "counts": {
                 "images": len(self.db),
                 "objects": len(self.db.objects.labels),
                 "errors": len(self.errors),
                 "warnings": len(self.warnings),
                 "classes": self.class_counts(),
-                "splits": {name: int(members.sum()) for name, members in self.splits.items()},
+                "splits": {name: int(mask.sum()) for name, mask in self.splits.items()},
             },
         }
 
     def __str__(self) -> str:
         counts = self.to_dict()["counts"]
-        lines = [f"{self.data}: {counts['images']} images, {counts['objects']} objects"]
+        lines = [f"{self.dataset_name}: {counts['images']} images, {counts['objects']} objects"]
         for title in ("splits", "classes"):
-            listed = [f"{name} {count}" for name, count in counts[title].items()]
-            more = ", ..." if len(listed) > 30 else ""
-            lines += [f"{title.capitalize()}: {', '.join(listed[:30])}{more}"] if listed else []
+            if entries := [f"{name} {count}" for name, count in counts[title].items()]:
+                ellipsis = ", ..." if len(entries) > 30 else ""
+                lines.append(f"{title.capitalize()}: {', '.join(entries[:30])}{ellipsis}")
         lines += [f"Training would use: {fitting.describe(self.model)}"] if self.model else []
         for title, problems in (("Errors", self.errors), ("Warnings", self.warnings)):
             lines += ["", f"{title}: {len(problems)}", *summarise(problems).splitlines()]
         return "\n".join(lines)
 
 
-def inspect(dataset: Dataset, split: str | None, given: Mapping[str, Any]) -> Inspection:
-    """`given` are the training settings that the advice should assume."""
-    data = os.fspath(dataset.data)
+def inspect(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -> CheckResult:
+    """Every error and warning of a dataset, were it trained with the settings in `overrides`."""
+    dataset_name = os.fspath(dataset.data)
     try:
         db, label_errors = dataset.read(split)
-        roles = [] if split else ["train", "val", "trainval", "test"]
-        parts = {name: dataset.read(name) for name in roles if dataset.split_for(name)}
+        split_names = [] if split else ["train", "val", "trainval", "test"]
+        splits = {name: dataset.read(name) for name in split_names if dataset.split_for(name)}
     except DataError as error:
-        return Inspection(data, RoiDB.of([], [], [], []), list(error.problems))
+        return CheckResult(dataset_name, RoiDB.of([], [], [], []), list(error.problems))
 
-    scanned, image_errors = survey(db)
+    scanned, image_errors = scan_with_errors(db)
     db = scanned.db
-    errors = [
-        *label_errors,
-        *(own for part in parts.values() for own in part.errors),
-        *image_errors,
-    ]
+    errors, warnings, masks = list(label_errors), list(db.warnings), {}
+    for name, (split_db, split_errors) in splits.items():
+        errors += split_errors
+        warnings += split_db.warnings
+        split_paths = set(split_db.paths)
+        masks[name] = np.array([path in split_paths for path in db.paths], bool)
+    errors += image_errors
     if not db and not errors:
-        errors.append(Problem("no-labels", data, "it has no labelled images"))
-    members = {name: _among(db, part.db) for name, part in parts.items()}
-    model = fitting.resolve(db, given).model if (~db.objects.ignored).any() else None
-    warnings = [*db.warnings, *(own for part in parts.values() for own in part.db.warnings)]
-    warnings += oddities(scanned, members, data)
-    warnings += advice(db, model) if model else []
-    return Inspection(data, db, _distinct(errors), _distinct(warnings), members, model)
+        errors.append(Problem("no-labels", dataset_name, "it has no labelled images"))
+    model = fitting.resolve(db, overrides).model if (~db.objects.ignored).any() else None
+    warnings += oddities(scanned, masks, dataset_name)
+    warnings += settings_warnings(db, model) if model else []
+    return CheckResult(dataset_name, db, _unique(errors), _unique(warnings), masks, model)
 
 
-def oddities(scanned: Scanned, splits: findings.Splits, data: str) -> list[Problem]:
+def oddities(scanned: Scanned, splits: findings.SplitMasks, dataset_name: str) -> list[Problem]:
+    """The warnings about duplicates, classes and splits, which hold under any settings."""
     db, first_copy = scanned.db, duplicates.groups(scanned)
     return [
         *findings.split_leaks(db, first_copy, splits),
@@ -95,19 +97,15 @@ def oddities(scanned: Scanned, splits: findings.Splits, data: str) -> list[Probl
         *findings.duplicate_boxes(db),
         *findings.class_typos(db),
         *findings.rare_classes(db),
-        *findings.missing_classes(db, splits, data),
-        *findings.many_unlabelled(db, data),
+        *findings.missing_classes(db, splits, dataset_name),
+        *findings.many_unlabelled(db, dataset_name),
     ]
 
 
-def _among(db: RoiDB, part: RoiDB) -> np.ndarray:
-    paths = set(part.paths)
-    return np.array([path in paths for path in db.paths], bool)
-
-
-def _distinct(problems: Iterable[Problem]) -> list[Problem]:
+def _unique(problems: Iterable[Problem]) -> list[Problem]:
     return list(dict.fromkeys(problems))
 
 
-def _as_records(problems: Iterable[Problem]) -> list[dict[str, str]]:
-    return [{"kind": own.kind, "file": own.file, "message": own.message} for own in problems]
+def _to_json(problems: Iterable[Problem]) -> list[dict[str, str]]:
+    keys = ("kind", "file", "message")
+    return [{key: getattr(problem, key) for key in keys} for problem in problems]

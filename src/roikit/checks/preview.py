@@ -1,4 +1,4 @@
-"""Minibatches drawn as the network gets them, with the anchors or RoIs that it would learn from."""
+"""Minibatches drawn as the network gets them, with their sampled anchors or RoIs."""
 
 import numpy as np
 
@@ -8,49 +8,47 @@ from roikit.targets.anchors import anchor_grid, level_anchors
 from roikit.targets.sample import sample_anchors
 from roikit.utils.rng import Purpose, seeded_rng
 from roikit.viz import drawing
-from roikit.viz.drawing import GREEN, GREY, Marks
+from roikit.viz.drawing import BLUE, GREEN, GREY, Overlay
 
-MOST_DRAWN = 24  # of the foreground; half as many of the background, or they would hide the image
-_BLUE = (90, 140, 255)
+_MAX_FOREGROUND, _MAX_BACKGROUND = 24, 12  # more boxes would hide the image
 
 
 def preview(
     batches: Batches, count: int, classes: tuple[str, ...], model: ModelSettings, seed: int
 ) -> np.ndarray:
-    """(H, W, 3): the first `count` images of the stream."""
-    pictures: list[np.ndarray] = []
+    """(H, W, 3) grid of the first `count` images, with their ground truth and sampled boxes."""
+    drawn: list[np.ndarray] = []
     for batch in batches:
-        for image, page in enumerate(batch.images):
-            rng = seeded_rng(seed, Purpose.ROIS, len(pictures))
-            foreground, background = _sampled(batch, image, model, rng)
-            marks = Marks.plain(background[: MOST_DRAWN // 2], _BLUE)
-            marks = marks.under(Marks.plain(foreground[:MOST_DRAWN], GREEN))
-            boxes, labels, ignored = batch.boxes[image], batch.labels[image], batch.ignored[image]
-            spared = Marks.plain(boxes[ignored], GREY)._replace(texts=["ignored"] * ignored.sum())
-            marks = marks.under(spared)
-            marks = marks.under(Marks.of_classes(boxes[~ignored], labels[~ignored], classes))
-            pictures.append(drawing.draw_boxes(page, marks))
-        if len(pictures) >= count:
+        for index, pixels in enumerate(batch.images):
+            rng = seeded_rng(seed, Purpose.ROIS, len(drawn))
+            foreground, background = _sampled_boxes(batch, index, model, rng)
+            boxes, labels, ignored = batch.boxes[index], batch.labels[index], batch.ignored[index]
+            overlay = Overlay.uniform(background[:_MAX_BACKGROUND], BLUE).with_on_top(
+                Overlay.uniform(foreground[:_MAX_FOREGROUND], GREEN),
+                Overlay.uniform(boxes[ignored], GREY, "ignored"),
+                Overlay.by_class(boxes[~ignored], labels[~ignored], classes),
+            )
+            drawn.append(drawing.draw_boxes(pixels, overlay))
+        if len(drawn) >= count:
             break
-    return drawing.contact_sheet(pictures[:count], columns=4)
+    return drawing.contact_sheet(drawn[:count], columns=4)
 
 
-def _sampled(
-    batch: Batch, image: int, model: ModelSettings, rng: np.random.Generator
+def _sampled_boxes(
+    batch: Batch, index: int, model: ModelSettings, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Foreground and background boxes: the batch's RoIs if it has them, or else anchors."""
+    """One image's (F, 4) foreground and (B, 4) background: RoIs if it has any, else anchors."""
     if batch.rois and batch.roi_labels:
-        on_object = batch.roi_labels[image] >= 0
-        return batch.rois[image][on_object], batch.rois[image][~on_object]
+        is_foreground = batch.roi_labels[index] >= 0
+        return batch.rois[index][is_foreground], batch.rois[index][~is_foreground]
     strides = model.backbone.level_strides
-    padded = np.array(batch.images.shape[1:3])
-    padded += -padded % model.input.pad_to
+    padded_size = np.array(batch.images.shape[1:3])
+    padded_size += -padded_size % model.input.pad_to
     grids = []
-    for base, stride in zip(level_anchors(model.rpn, strides), strides, strict=True):
-        rows, columns = -(-padded // stride)
-        grids.append(anchor_grid(base, rows, columns, (stride, stride)))
-    anchors, boxes, ignored = np.concatenate(grids), batch.boxes[image], batch.ignored[image]
-    chosen = sample_anchors(
-        anchors, boxes[~ignored], boxes[ignored], model.rpn, rng, batch.sizes[image]
-    )
-    return anchors[chosen.foreground], anchors[chosen.indices[len(chosen.objects) :]]
+    for cell_anchors, stride in zip(level_anchors(model.rpn, strides), strides, strict=True):
+        rows, columns = -(-padded_size // stride)
+        grids.append(anchor_grid(cell_anchors, rows, columns, (stride, stride)))
+    anchors, boxes, ignored = np.concatenate(grids), batch.boxes[index], batch.ignored[index]
+    image_size = batch.sizes[index]
+    sample = sample_anchors(anchors, boxes[~ignored], boxes[ignored], model.rpn, rng, image_size)
+    return anchors[sample.foreground], anchors[sample.indices[len(sample.objects) :]]

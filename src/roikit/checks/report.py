@@ -1,4 +1,4 @@
-"""An inspection as one HTML page."""
+"""The HTML report of `roikit check`."""
 
 import os
 from collections.abc import Sequence
@@ -8,81 +8,74 @@ import numpy as np
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from roikit import fitting
-from roikit.checks.inspection import Inspection
+from roikit.checks.inspection import CheckResult
 from roikit.errors import Problem, by_kind
 from roikit.roidb import RoiDB
 from roikit.settings.model import ModelSettings
 from roikit.utils.files import StrPath
-from roikit.viz import pages
-from roikit.viz.drawing import RED, Marks
+from roikit.viz import html_report
+from roikit.viz.drawing import Overlay
 
-LINES_PER_KIND, PICTURES_PER_KIND, SAMPLES = 25, 4, 12
+_LINES_PER_KIND, _IMAGES_PER_KIND, _NUM_SAMPLES = 25, 4, 12
 
 
-def write_report(path: StrPath, inspection: Inspection) -> None:
-    db, model = inspection.db, inspection.model
-    counts = inspection.to_dict()["counts"]
-    top = os.path.join(os.path.abspath(inspection.data), "")
-    groups = [
-        _group(severity, group, top)
-        for severity, problems in (("error", inspection.errors), ("warning", inspection.warnings))
-        for group in by_kind(problems).values()
-    ]
-    rows = np.linspace(0, len(db) - 1, min(SAMPLES, len(db))).astype(int)
+def write_report(path: StrPath, result: CheckResult) -> None:
+    db, model, counts = result.db, result.model, result.to_dict()["counts"]
+    root = os.path.join(os.path.abspath(result.dataset_name), "")
+    sections = []
+    for severity, problems in (("error", result.errors), ("warning", result.warnings)):
+        sections += [_section(severity, group, root) for group in by_kind(problems).values()]
     samples = []
-    for record in db[rows]:
-        marks = Marks.of_classes(record.boxes, record.labels, db.classes)
-        samples.append((pages.picture(str(record.path), marks), record.path.name))
-    pages.write_page(
+    for record in db[np.linspace(0, len(db) - 1, min(_NUM_SAMPLES, len(db))).astype(int)]:
+        overlay = Overlay.by_class(record.boxes, record.labels, db.classes)
+        samples.append((html_report.image_url(str(record.path), overlay), record.path.name))
+    html_report.write(
         path,
         "check.html",
-        title=f"Check of {os.path.basename(top[:-1])}",
-        figures={name: f"{counts[name]:,}" for name in ("images", "objects", "errors", "warnings")},
-        groups=groups,
+        title=f"Check of {os.path.basename(root[:-1])}",
+        summary={name: f"{counts[name]:,}" for name in ("images", "objects", "errors", "warnings")},
+        sections=sections,
         counts=counts["classes"],
-        by_split={split: inspection.class_counts(split) for split in inspection.splits},
+        by_split={split: result.class_counts(split) for split in result.splits},
         fitted=fitting.describe(model) if model else "",
-        plots=_plots(db, model) if model else {},
+        plots=_histograms(db, model) if model else {},
         samples=samples,
     )
 
 
-def _group(severity: str, problems: Sequence[Problem], top: str) -> dict[str, Any]:
-    pictures = []
-    for problem in problems[:PICTURES_PER_KIND]:
+def _section(severity: str, problems: Sequence[Problem], root: str) -> dict[str, Any]:
+    """The template's values for problems of one kind, with paths relative to `root`."""
+    examples = []
+    for problem in problems[:_IMAGES_PER_KIND]:
         if problem.image:
-            box = np.reshape(problem.box or [], (-1, 4))
-            marks = Marks(box, [RED] * len(box), [" "] * len(box))
-            source = pages.picture(problem.image, marks, box[0] if len(box) else None)
-            pictures.append((source, os.path.basename(problem.image)))
+            box = np.array(problem.box) if problem.box else None
+            overlay = Overlay.highlight(np.reshape(problem.box or [], (-1, 4)))
+            url = html_report.image_url(problem.image, overlay, crop_to=box)
+            examples.append((url, os.path.basename(problem.image)))
     return {
         "severity": severity,
         "kind": problems[0].kind,
         "count": len(problems),
-        "lines": [str(problem).replace(top, "") for problem in problems[:LINES_PER_KIND]],
-        "pictures": pictures,
+        "lines": [str(problem).replace(root, "") for problem in problems[:_LINES_PER_KIND]],
+        "examples": examples,
     }
 
 
-def _plots(db: RoiDB, model: ModelSettings) -> dict[str, str]:
+def _histograms(db: RoiDB, model: ModelSettings) -> dict[str, str]:
+    """Data URLs, by title, of histograms of object size and aspect ratio, with anchors marked."""
     width, height = fitting.object_sides(db, model.input.image_size, model.input.max_size).T
-    panels = {
-        "Object sizes": (
-            np.sqrt(width * height),
-            "√area in pixels, as trained",
-            model.rpn.anchor_sizes,
-        ),
-        "Object shapes": (height / width, "height / width", model.rpn.anchor_ratios),
-    }
-    plots = {}
-    for title, (values, across, anchors) in panels.items():
-        axes = pages.new_plot(title, across, "objects")
+    sizes, ratios, plots = np.sqrt(width * height), height / width, {}
+    for title, xlabel, values, anchor_values in (
+        ("Object sizes", "√area in pixels, as trained", sizes, model.rpn.anchor_sizes),
+        ("Object shapes", "height / width", ratios, model.rpn.anchor_ratios),
+    ):
+        axes = html_report.new_plot(title, xlabel, "objects")
         bins = np.geomspace(values.min() / 1.2, values.max() * 1.2, 50).tolist()
-        axes.hist(values, bins, color=pages.INK)
-        for anchor in anchors:
-            axes.axvline(anchor, color="black", linestyle="--", linewidth=0.8)
+        axes.hist(values, bins, color=html_report.ACCENT_COLOUR)
+        for value in anchor_values:
+            axes.axvline(value, color="black", linestyle="--", linewidth=0.8)
         axes.set_xscale("log")
         axes.xaxis.set(major_locator=LogLocator(2), major_formatter=FormatStrFormatter("%g"))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        plots[title] = pages.plotted(axes)
+        plots[title] = html_report.plot_url(axes)
     return plots

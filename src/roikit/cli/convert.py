@@ -17,20 +17,19 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_settings(parser, SourceSettings())
 
 
-def run(parsed: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from roikit.checks.scan import scan
     from roikit.datasets import convert, open_dataset
     from roikit.utils.console import say, warn, warn_about
 
-    out, source = Path(parsed.out), flags.section_from(parsed, SourceSettings())
-    if out.resolve().is_relative_to(Path(parsed.data).resolve()):
-        raise SettingsError(
-            f"{out} lies inside the dataset, which would then hold each image twice"
-        )
-    tables = convert.tables_of(open_dataset(parsed.data, source), parsed.split)
-    tables = {split: scan(db, source.skip_bad).db for split, db in tables.items()}
-    warn_about(list(dict.fromkeys(own for db in tables.values() for own in db.warnings)))
-    for loss in convert.convert(tables, out, parsed.to):
-        warn(loss)
+    out, source = Path(args.out), flags.read_settings(args, SourceSettings())
+    if out.resolve().is_relative_to(Path(args.data).resolve()):
+        raise SettingsError(f"{out} lies inside the dataset, which would hold each image twice")
+    splits = convert.tables_of(open_dataset(args.data, source), args.split)
+    splits = {split: scan(db, source.skip_bad).db for split, db in splits.items()}
+    warnings = [warning for db in splits.values() for warning in db.warnings]
+    warn_about(list(dict.fromkeys(warnings)))
+    for message in convert.convert(splits, out, args.to):
+        warn(message)
     say("Only boxes, classes and flags are copied: masks, keypoints and attributes are not")
     print(out)

@@ -1,4 +1,4 @@
-"""Draw a small dataset, train on it, evaluate, and save pictures."""
+"""Draw a small dataset, train on it, evaluate, and save example detections."""
 
 import argparse
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from roikit.cli import flags
 from roikit.errors import DataError
 
-IMAGES = {"train": 160, "val": 16, "test": 24}
-_MARKER = ".roikit-demo"
+_SPLIT_SIZES = {"train": 160, "val": 16, "test": 24}
+_MARKER_FILE = ".roikit-demo"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -18,25 +18,25 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", default="imagenet", help="imagenet, none, or a file")
 
 
-def run(parsed: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     import roikit
     from roikit import images
     from roikit.datasets.synthetic import write_shapes
     from roikit.training.validation import sample_sheet
     from roikit.utils.console import say
 
-    out = Path(parsed.out)
-    if (out / _MARKER).exists():
+    out = Path(args.out)
+    if (out / _MARKER_FILE).exists():
         say(f"Replacing the earlier demo in {out}")
     elif any((out / name).exists() for name in ("data", "model.safetensors", "settings.toml")):
         raise DataError.of("run-exists", out, "it holds other work; choose another --out")
     out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
+    (out / _MARKER_FILE).touch()
 
-    write_shapes(out / "data", IMAGES)
-    train, val, test = (roikit.load(out / "data", split) for split in IMAGES)
+    write_shapes(out / "data", _SPLIT_SIZES)
+    train, val, test = (roikit.load(out / "data", split) for split in _SPLIT_SIZES)
     detector = roikit.train(
-        train, val, out, preset="fast", steps=parsed.steps, weights=parsed.weights, overwrite=True
+        train, val, out, preset="fast", steps=args.steps, weights=args.weights, overwrite=True
     )
     print(roikit.evaluate(detector, test))
 

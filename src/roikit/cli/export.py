@@ -12,12 +12,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="such as model.onnx")
 
 
-def run(parsed: argparse.Namespace) -> None:
-    if not parsed.out.lower().endswith(".onnx"):
-        raise SettingsError(f"--out must end in .onnx, unlike {parsed.out}")
+def run(args: argparse.Namespace) -> None:
+    if not args.out.lower().endswith(".onnx"):
+        raise SettingsError(f"--out must end in .onnx, unlike {args.out}")
     require("onnx", "onnx", "onnxruntime", "onnxscript")
     from roikit.inference import Detector
     from roikit.inference.onnx import export
 
-    export(Detector.load(parsed.model, "cpu", "float32", parsed.classes), parsed.out)
-    print(parsed.out)
+    export(Detector.load(args.model, "cpu", "float32", args.classes), args.out)
+    print(args.out)

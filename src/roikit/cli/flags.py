@@ -14,15 +14,11 @@ if TYPE_CHECKING:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data", metavar="DATA", help="a folder, an annotation file or a classic name"
-    )
+    parser.add_argument("data", metavar="DATA", help="a folder, annotation file or classic name")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a run folder, a model file or a .caffemodel"
-    )
+    parser.add_argument("model", metavar="MODEL", help="a run folder, model file or .caffemodel")
     add_classes(parser)
 
 
@@ -32,75 +28,77 @@ def add_classes(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def detector_from(parsed: argparse.Namespace) -> "Detector":
+def load_detector(args: argparse.Namespace) -> "Detector":
     from roikit.inference import Detector
 
-    compute = section_from(parsed, ComputeSettings())
-    return Detector.load(parsed.model, compute.device, compute.precision, parsed.classes)
+    compute = read_settings(args, ComputeSettings())
+    return Detector.load(args.model, compute.device, compute.precision, args.classes)
 
 
 def add_recipe(parser: argparse.ArgumentParser) -> None:
-    """All the settings of a run, by flag and by file."""
+    """Add a flag for every training setting, and --config."""
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
     add_settings(parser, Settings())
 
 
-def recipe_from(parsed: argparse.Namespace) -> dict[str, Any]:
-    return gather(parsed.config, typed_values(parsed, Settings()))
+def recipe_from(args: argparse.Namespace) -> dict[str, Any]:
+    """The training settings that the user gave, by flag or by file."""
+    return gather(args.config, _given_values(args, Settings()))
 
 
 def add_settings(parser: argparse.ArgumentParser, settings: Any) -> None:
-    """One flag for each option. A flag that is not typed leaves no value behind."""
-    seen = set()
-    for title, section in sections(settings):
+    """Add a flag for each option of a settings dataclass. One that is not given sets nothing."""
+    added = set()
+    for title, section in _leaf_sections(settings):
         group = parser.add_argument_group(title)
-        for item in fields(section):
-            if "help" in item.metadata and item.name not in seen:
-                seen.add(item.name)
-                flag = "--" + item.name.replace("_", "-")
-                group.add_argument(flag, default=argparse.SUPPRESS, **_shape(item))
+        for option in fields(section):
+            if "help" in option.metadata and option.name not in added:
+                added.add(option.name)
+                flag = "--" + option.name.replace("_", "-")
+                group.add_argument(flag, default=argparse.SUPPRESS, **_argparse_kwargs(option))
 
 
-def typed_values(parsed: argparse.Namespace, settings: Any) -> dict[str, Any]:
-    """The values of those flags, still as text."""
-    names = flatten(settings)
-    return {name: value for name, value in vars(parsed).items() if name in names}
+def read_settings(args: argparse.Namespace, defaults: Section) -> Section:
+    """A section of settings, with the given flags applied to its `defaults`."""
+    return updated(defaults, _given_values(args, defaults))
 
 
-def section_from(parsed: argparse.Namespace, section: Section) -> Section:
-    return updated(section, typed_values(parsed, section))
-
-
-def sections(settings: Any, title: str | None = None) -> Iterator[tuple[str, Any]]:
-    inner = {name: part for name, part in vars(settings).items() if is_dataclass(part)}
-    if not inner:
-        yield title or type(settings).__name__.removesuffix("Settings").lower(), settings
-    for name, part in inner.items():
-        yield from sections(part, name)
-
-
-def share(text: str) -> float:
-    """A flag's value from 0 to 1."""
+def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
 
 
 def count(text: str) -> int:
-    """A flag's whole value from 1 up."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is less than 1")
     return int(text)
 
 
-def _shape(item: Field[Any]) -> dict[str, Any]:
-    shape: dict[str, Any] = {"help": item.metadata["help"]}
-    if isinstance(item.default, bool):
-        return {**shape, "action": argparse.BooleanOptionalAction}
-    if isinstance(item.default, tuple):
-        shape |= {"nargs": "+", "action": "extend"}
-    literals = [own for own in (item.type, *get_args(item.type)) if get_origin(own) is Literal]
-    if literals:
+def _given_values(args: argparse.Namespace, settings: Any) -> dict[str, Any]:
+    """The flags for `settings` that the user gave, by name, still as text."""
+    names = flatten(settings)
+    return {name: value for name, value in vars(args).items() if name in names}
+
+
+def _leaf_sections(settings: Any, title: str | None = None) -> Iterator[tuple[str, Any]]:
+    """The innermost dataclasses of nested settings, each with its title in the help."""
+    children = {name: child for name, child in vars(settings).items() if is_dataclass(child)}
+    if not children:
+        yield title or type(settings).__name__.removesuffix("Settings").lower(), settings
+    for name, child in children.items():
+        yield from _leaf_sections(child, name)
+
+
+def _argparse_kwargs(option: Field[Any]) -> dict[str, Any]:
+    """The keywords for `add_argument` that suit an option's type."""
+    kwargs: dict[str, Any] = {"help": option.metadata["help"]}
+    if isinstance(option.default, bool):
+        return kwargs | {"action": argparse.BooleanOptionalAction}
+    if isinstance(option.default, tuple):
+        kwargs |= {"nargs": "+", "action": "extend"}
+    hints = (option.type, *get_args(option.type))
+    if literals := [hint for hint in hints if get_origin(hint) is Literal]:
         choices = {str(choice): choice for choice in get_args(literals[0])}
-        return {**shape, "type": lambda text: choices.get(text, text), "choices": choices.values()}
-    return {**shape, "metavar": item.name.rpartition("_")[2].upper()}
+        return kwargs | {"type": lambda text: choices.get(text, text), "choices": choices.values()}
+    return kwargs | {"metavar": option.name.rpartition("_")[2].upper()}

@@ -13,7 +13,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arguments", nargs="...", metavar="FLAGS", help="--help lists them")
 
 
-def run(parsed: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from roikit.legacy.commands import run_command
 
-    run_command(parsed.script, parsed.arguments)
+    run_command(args.script, args.arguments)

@@ -6,6 +6,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -26,40 +28,36 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("sources", nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", metavar="DIR", help="write pictures and detections.json there")
-    parser.add_argument(
-        "--labels", choices=get_args(Format), help="write label files there instead"
-    )
+    parser.add_argument("--labels", choices=get_args(Format), help="write labels there instead")
     parser.add_argument("--csv", metavar="FILE", help="write each image's counts of each class")
     parser.add_argument("--json", action="store_true", help="print the detections as JSON")
     parser.add_argument(
-        "--min-score", type=flags.share, metavar="S", help="by default the model's own"
+        "--min-score", type=flags.fraction, metavar="S", help="by default the model's own"
     )
-    parser.add_argument(
-        "--tile", type=flags.count, metavar="PX", help="look at overlapping squares of this side"
-    )
+    parser.add_argument("--tile", type=flags.count, metavar="PX", help="side of overlapping tiles")
     flags.add_settings(parser, ComputeSettings())
 
 
-def run(parsed: argparse.Namespace) -> int:
-    if parsed.labels and not parsed.out:
+def run(args: argparse.Namespace) -> int:
+    if args.labels and not args.out:
         raise SettingsError("--labels needs --out, the folder to write them in")
-    files = _image_files(parsed.sources)
+    files = _find_images(args.sources)
     from roikit.inference.outputs import Prediction
 
-    detector, done = flags.detector_from(parsed), 0
+    detector, num_done = flags.load_detector(args), 0
     with ExitStack() as stack:
-        outputs = _outputs(parsed, detector.classes, list(files.values()), stack)
-        for batch in _decoded(list(files)):
-            results = detector.predict(list(batch.values()), parsed.min_score, parsed.tile)
-            for (file, pixels), found in zip(batch.items(), results, strict=True):
+        outputs = _open_outputs(args, detector.classes, list(files.values()), stack)
+        for batch in _decode_in_batches(list(files)):
+            results = detector.predict(list(batch.values()), args.min_score, args.tile)
+            for (file, pixels), detections in zip(batch.items(), results, strict=True):
                 for output in outputs:
-                    output(Prediction(file, files[file], pixels, found))
-            done += len(batch)
-    return int(done < len(files))
+                    output(Prediction(file, files[file], pixels, detections))
+            num_done += len(batch)
+    return int(num_done < len(files))
 
 
-def _image_files(sources: Sequence[str]) -> dict[Path, Path]:
-    """Each file, and its path below the folder that holds them all."""
+def _find_images(sources: Sequence[str]) -> dict[Path, Path]:
+    """Each image file, mapped to its path relative to the folder that holds them all."""
     from roikit import images
     from roikit.datasets.discovery.location import existing
     from roikit.datasets.discovery.tree import Tree
@@ -67,20 +65,20 @@ def _image_files(sources: Sequence[str]) -> dict[Path, Path]:
 
     tree, files, folders = Tree(), [], []
     for source in map(existing, sources):
-        inside = [file for own in tree.walk(source) for file in tree.files(own, images.SUFFIXES)]
-        inside = [file for file in inside if not file.name.endswith(PICTURE_SUFFIX)]
-        if source.is_dir() and not inside:
+        listings = [tree.files(folder, images.SUFFIXES) for folder in tree.walk(source)]
+        image_files = [file for file in chain(*listings) if not file.name.endswith(PICTURE_SUFFIX)]
+        if source.is_dir() and not image_files:
             raise DataError.of("missing-image", source, "there are no images in this folder")
-        files += inside or [source]
+        files += image_files or [source]
         folders.append(source if source.is_dir() else source.parent)
     if len({folder.anchor for folder in folders}) > 1:
         raise SettingsError("the images lie on several drives; give one drive's at a time")
-    top = os.path.commonpath(folders)
-    return {file: file.relative_to(top) for file in files}
+    root = os.path.commonpath(folders)
+    return {file: file.relative_to(root) for file in files}
 
 
-def _decoded(files: list[Path]) -> Iterator[dict[Path, "np.ndarray"]]:
-    """A few images at a time. One that cannot be read is reported and left out."""
+def _decode_in_batches(files: list[Path]) -> Iterator[dict[Path, "np.ndarray"]]:
+    """Batches of (H, W, 3) pixels by file. An unreadable image is reported and left out."""
     from roikit import images
     from roikit.utils.console import track
     from roikit.utils.threads import prefetch
@@ -97,31 +95,35 @@ def _decoded(files: list[Path]) -> Iterator[dict[Path, "np.ndarray"]]:
             print(f"error: {pixels}", file=sys.stderr)
             continue
         batch[file] = pixels
-        if len(batch) == _BATCH_IMAGES or sum(own.nbytes for own in batch.values()) > _BATCH_BYTES:
+        num_bytes = sum(image.nbytes for image in batch.values())
+        if len(batch) == _BATCH_IMAGES or num_bytes > _BATCH_BYTES:
             yield batch
             batch = {}
     yield batch
 
 
-def _outputs(
-    parsed: argparse.Namespace, classes: Sequence[str], relative: list[Path], stack: ExitStack
+def _open_outputs(
+    args: argparse.Namespace, classes: Sequence[str], relative_paths: list[Path], stack: ExitStack
 ) -> list["Output"]:
+    """A function to call with each prediction, for every output that the flags ask for."""
     from roikit.inference import outputs
 
-    def print_counts(own: "Prediction") -> None:
-        counts = Counter(classes[label] for label in own.found.labels)
-        print(f"{own.file}: {', '.join(f'{n} {name}' for name, n in counts.items()) or 'nothing'}")
+    def print_counts(prediction: "Prediction") -> None:
+        counts = Counter(classes[label] for label in prediction.found.labels)
+        summary = ", ".join(f"{count} {name}" for name, count in counts.items())
+        print(f"{prediction.file}: {summary or 'nothing'}")
 
-    chosen, opened = [], []
-    if parsed.labels:
-        opened.append(outputs.labels(Path(parsed.out), parsed.labels, classes, relative))
-    elif parsed.out:
-        chosen.append(outputs.pictures(Path(parsed.out), classes))
-        opened.append(outputs.json_file(Path(parsed.out, "detections.json"), classes))
-    if parsed.csv:
-        opened.append(outputs.counts_csv(Path(parsed.csv), classes))
-    if parsed.json:
-        opened.append(outputs.json_list(sys.stdout, classes))
+    callbacks: list[Output] = []
+    writers = []
+    if args.labels:
+        writers.append(outputs.labels(Path(args.out), args.labels, classes, relative_paths))
+    elif args.out:
+        callbacks.append(partial(outputs.save_visualisation, Path(args.out), classes))
+        writers.append(outputs.json_file_writer(Path(args.out, "detections.json"), classes))
+    if args.csv:
+        writers.append(outputs.csv_writer(Path(args.csv), classes))
+    if args.json:
+        writers.append(outputs.json_writer(sys.stdout, classes))
     else:
-        chosen.append(print_counts)
-    return [*chosen, *map(stack.enter_context, opened)]
+        callbacks.append(print_counts)
+    return [*callbacks, *map(stack.enter_context, writers)]

@@ -37,63 +37,63 @@ class Prediction(NamedTuple):
 Output = Callable[[Prediction], object]
 
 
-def pictures(out: Path, classes: Sequence[str]) -> Output:
-    def save(own: Prediction) -> None:
-        drawn = draw_detections(own.pixels, own.found, classes)
-        images.save(out / f"{own.relative}{PICTURE_SUFFIX}", drawn)
-
-    return save
+def save_visualisation(out: Path, classes: Sequence[str], prediction: Prediction) -> None:
+    drawn = draw_detections(prediction.pixels, prediction.found, classes)
+    images.save(out / f"{prediction.relative}{PICTURE_SUFFIX}", drawn)
 
 
 @contextmanager
-def json_list(stream: TextIO, classes: Sequence[str]) -> Iterator[Output]:
+def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[Output]:
+    """Yield a function that appends one image's detections to a JSON list."""
     separator = ""
 
-    def add(own: Prediction) -> None:
+    def append(prediction: Prediction) -> None:
         nonlocal separator
-        columns = (own.found.labels.tolist(), own.found.scores.tolist(), own.found.boxes.tolist())
+        result, (width, height) = prediction.found, prediction.size
+        columns = (result.labels.tolist(), result.scores.tolist(), result.boxes.tolist())
         detections = [
             {"class": classes[label], "score": round(score, 5), "box": [round(x, 2) for x in box]}
             for label, score, box in zip(*columns, strict=True)
         ]
-        image = {"image": str(own.file), "width": own.size[0], "height": own.size[1]}
+        image = {"image": str(prediction.file), "width": width, "height": height}
         stream.write(separator + json.dumps({**image, "detections": detections}))
         separator = ",\n"
 
     stream.write("[")
-    yield add
+    yield append
     stream.write("]\n")
 
 
 @contextmanager
-def json_file(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+def json_file_writer(path: Path, classes: Sequence[str]) -> Iterator[Output]:
     with (
-        atomic(path) as scratch,
-        scratch.open("w", encoding="utf-8") as stream,
-        json_list(stream, classes) as add,
+        atomic(path) as temporary,
+        temporary.open("w", encoding="utf-8") as stream,
+        json_writer(stream, classes) as append,
     ):
-        yield add
+        yield append
 
 
 @contextmanager
-def counts_csv(path: Path, classes: Sequence[str]) -> Iterator[Output]:
-    # Excel takes a file for UTF-8 only if it starts with the mark.
+def csv_writer(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+    """Yield a function that appends a row of one image's counts of each class."""
+    # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     with (
-        atomic(path) as scratch,
-        scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
+        atomic(path) as temporary,
+        temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
     ):
-        rows = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        rows.writerow(["image", *map(_as_text, classes)])
+        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["image", *map(_escape_cell, classes)])
 
-        def add(own: Prediction) -> None:
-            counts = np.bincount(own.found.labels, minlength=len(classes)).tolist()
-            rows.writerow([_as_text(own.relative.as_posix()), *counts])
+        def append(prediction: Prediction) -> None:
+            counts = np.bincount(prediction.found.labels, minlength=len(classes)).tolist()
+            writer.writerow([_escape_cell(prediction.relative.as_posix()), *counts])
 
-        yield add
+        yield append
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run =1+1, and make a number or a date of 007 or 1-2."""
+def _escape_cell(name: str) -> str:
+    """The name, quoted if a spreadsheet would run it (=1+1) or convert it (007, 1-2)."""
     is_file_name = name[:1].isdigit() and name.lower().endswith(images.SUFFIXES)
     return name if name[:1].isalpha() or is_file_name else f"'{name}"
 

@@ -1,4 +1,4 @@
-"""One call from a detector, or a file of its results, to every figure."""
+"""Evaluating a detector, or a file of its results, by the VOC and COCO metrics."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class Detector(Protocol):
 
 @dataclass(frozen=True)
 class ClassScore:
-    """The APs are None for a class with no objects, which no mean includes."""
+    """One class's counts and APs. With no objects its APs are None, and no mean includes them."""
 
     objects: int
     detections: int
@@ -52,7 +52,7 @@ class Evaluation:
     ap50_11point: float  # the same, as VOC 2007 computed it
     coco: dict[str, float | None]  # ap, ap50, ap75, ap_small, ... ar_large
     classes: dict[str, ClassScore]
-    min_score: float | None  # the threshold with the best F1; None if nothing right was found
+    min_score: float | None  # the threshold with the best F1; None with no true positive
     f1: float
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,65 +60,64 @@ class Evaluation:
         return asdict(self)
 
     def __str__(self) -> str:
-        objects = sum(own.objects for own in self.classes.values())
-        detections = sum(own.detections for own in self.classes.values())
-        mean = ClassScore(objects, detections, self.ap50, self.ap50_11point, self.coco["ap"])
+        num_objects = sum(scores.objects for scores in self.classes.values())
+        mean = ClassScore(num_objects, 0, self.ap50, self.ap50_11point, self.coco["ap"])
         width = max(len(name) for name in ["class", *self.classes])
         lines = [f"{'class':<{width}}  objects  AP50 area  AP50 11-point  COCO AP"]
-        for name, own in [*self.classes.items(), ("mean", mean)]:
-            figures = (
-                f"{_show(own.ap50):>9}  {_show(own.ap50_11point):>13}  {_show(own.coco_ap):>7}"
-            )
-            lines.append(f"{name:<{width}}  {own.objects:>7}  {figures}")
-        summary = [f"{name} {_show(self.coco[name])}" for name in coco.SUMMARY[:6]]
-        lines += ["", f"COCO, on {self.images} images: {', '.join(summary)}"]
-        return "\n".join([*lines, f"Best F1 {self.f1:.3f}, at --min-score {_show(self.min_score)}"])
+        for name, scores in [*self.classes.items(), ("mean", mean)]:
+            area, eleven, coco_ap = map(_format, (scores.ap50, scores.ap50_11point, scores.coco_ap))
+            aps = f"{area:>9}  {eleven:>13}  {coco_ap:>7}"
+            lines.append(f"{name:<{width}}  {scores.objects:>7}  {aps}")
+        summary = ", ".join(f"{name} {_format(self.coco[name])}" for name in coco.AP_NAMES)
+        best_f1 = f"Best F1 {self.f1:.3f}, at --min-score {_format(self.min_score)}"
+        return "\n".join([*lines, "", f"COCO, on {self.images} images: {summary}", best_f1])
 
 
 def evaluate(detector: Detector | StrPath, db: RoiDB) -> Evaluation:
     """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name."""
     if isinstance(detector, str | os.PathLike):
         return score(db, read_results(detector, db))
-    return score(db, detections_for(detector.predictor, db))
+    return score(db, check_and_detect(detector.predictor, db))
 
 
-def detections_for(predictor: Predictor, db: RoiDB) -> list[Detections]:
-    """One entry for each image, labelled by `db.classes`."""
+def check_and_detect(predictor: Predictor, db: RoiDB) -> list[Detections]:
+    """Each image's detections, after checking that the model and the dataset suit each other."""
     unknown = np.flatnonzero(class_names.lookup(db.classes, predictor.classes) < 0)
     if len(unknown) == len(db.classes):
         raise RoikitError(
             f"the model's classes ({', '.join(predictor.classes)}) are not the dataset's "
             f"({', '.join(db.classes)}); match them with --rename"
         )
-    if missed := [db.classes[label] for label in unknown if voc.object_counts(db)[label]]:
-        warn(f"the model does not know these classes, which score 0: {', '.join(missed)}")
-    if seen := int(np.isin(digests(db.paths), predictor.provenance.trained_on).sum()):
-        warn(f"the model trained on {seen} of these {len(db)} images, which flatters its scores")
+    if unknown_names := [db.classes[label] for label in unknown if voc.object_counts(db)[label]]:
+        warn(f"the model does not know these classes, which score 0: {', '.join(unknown_names)}")
+    if leaked := int(np.isin(digests(db.paths), predictor.provenance.trained_on).sum()):
+        warn(f"the model trained on {leaked} of these {len(db)} images, which inflates its scores")
     return list(detect(predictor, db))
 
 
 def detect(predictor: Predictor, db: RoiDB) -> Iterator[Detections]:
     """Each image's detections, down to the lowest score, relabelled by `db.classes`."""
     label_in_db = class_names.lookup(predictor.classes, db.classes)
-    for found in predictor.detect_dataset(db):
-        labels = label_in_db[found.labels]
-        yield Detections(found.boxes, found.scores, labels)[labels >= 0]
+    for result in predictor.detect_dataset(db):
+        labels = label_in_db[result.labels]
+        yield Detections(result.boxes, result.scores, labels)[labels >= 0]
 
 
-def score(db: RoiDB, found: Sequence[Detections]) -> Evaluation:
+def score(db: RoiDB, results: Sequence[Detections]) -> Evaluation:
+    """Every metric for each image's detections, whose labels index `db.classes`."""
     counts = voc.object_counts(db).tolist()
     if not any(counts):
         raise RoikitError("these images have no objects to score detections against")
-    ranking = voc.rank(db, found)
-    curves = voc.curves(db, ranking)
-    summary, coco_aps = coco.score(db, found)
-    detections = np.bincount(ranking.labels, minlength=len(counts)).tolist()
+    matches = voc.rank(db, results)
+    curves = voc.curves(db, matches)
+    summary, coco_aps = coco.score(db, results)
+    num_detections = np.bincount(matches.labels, minlength=len(counts)).tolist()
     classes = {}
     for label, name in enumerate(db.classes):
         curve = curves.get(label)
         aps = (curve.area(), curve.eleven_point(), float(coco_aps[label])) if curve else ()
-        classes[name] = ClassScore(counts[label], detections[label], *aps)
-    min_score, f1 = voc.best_threshold(db, ranking) or (None, 0.0)
+        classes[name] = ClassScore(counts[label], num_detections[label], *aps)
+    min_score, f1 = voc.best_threshold(db, matches) or (None, 0.0)
     return Evaluation(
         images=len(db),
         ap50=float(np.mean([curve.area() for curve in curves.values()])),
@@ -130,5 +129,5 @@ def score(db: RoiDB, found: Sequence[Detections]) -> Evaluation:
     )
 
 
-def _show(figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:.3f}"
+def _format(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -1,4 +1,4 @@
-"""How many objects a set of proposals covers, by IoU and by object size."""
+"""Proposal recall, by IoU threshold and by object size."""
 
 from collections.abc import Sequence
 
@@ -13,22 +13,23 @@ SIZES = {"all": (0, 1e5), "small": (0, 32), "medium": (32, 96), "large": (96, 1e
 
 
 def best_overlaps(objects: np.ndarray, proposals: np.ndarray) -> np.ndarray:
-    """(G,) IoUs, falling, when (G, 4) objects and (P, 4) proposals pair off closest first."""
+    """(G,) IoUs, best first, from greedily matching (G, 4) objects to (P, 4) proposals."""
     iou = boxes.iou(objects, proposals)
     overlaps = np.zeros(len(objects))
-    for turn in range(min(iou.shape)):
+    for index in range(min(iou.shape)):
         row, column = np.unravel_index(iou.argmax(), iou.shape)
-        overlaps[turn] = iou[row, column]
+        overlaps[index] = iou[row, column]
         iou[row, :] = iou[:, column] = -1
     return overlaps
 
 
 def recalls(overlaps: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> np.ndarray:
-    """(T,) share of (G,) overlaps that reach each threshold; zeros if there are none."""
+    """(T,) fraction of (G,) IoUs that reach each threshold; zeros if there are none."""
     return (overlaps[:, None] >= thresholds).sum(axis=0) / max(len(overlaps), 1)
 
 
 def within(areas: np.ndarray, sides: tuple[float, float]) -> np.ndarray:
+    """(G,) whether each area lies between those of squares of the two `sides`."""
     return (areas >= sides[0] ** 2) & (areas <= sides[1] ** 2)
 
 
@@ -39,14 +40,14 @@ def proposal_recall(db: RoiDB, limit: int | None = None) -> dict[str, dict[float
     """
     if db.proposals is None:
         raise ValueError("this dataset has no stored proposals; see RoiDB.with_proposals")
-    table = {}
-    for name, sides in SIZES.items():
+    recall = {}
+    for size, sides in SIZES.items():
         overlaps = [np.empty(0)]
         for row, proposals in enumerate(db.proposals):
             objects = db.objects_of(row)
-            counted = within(objects.areas, sides) & ~objects.ignored
-            overlaps.append(best_overlaps(objects.boxes[counted], proposals.boxes[:limit]))
-        if len(joined := np.concatenate(overlaps)):
-            shares = recalls(joined, THRESHOLDS).tolist()
-            table[name] = dict(zip(THRESHOLDS.round(2).tolist(), shares, strict=True))
-    return table
+            selected = within(objects.areas, sides) & ~objects.ignored
+            overlaps.append(best_overlaps(objects.boxes[selected], proposals.boxes[:limit]))
+        if len(all_overlaps := np.concatenate(overlaps)):
+            values = recalls(all_overlaps, THRESHOLDS).tolist()
+            recall[size] = dict(zip(THRESHOLDS.round(2).tolist(), values, strict=True))
+    return recall

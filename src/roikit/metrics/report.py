@@ -1,4 +1,4 @@
-"""An evaluation as one HTML page: where the detector fails, with pictures."""
+"""The HTML report of `roikit evaluate`: where the detector fails, with examples."""
 
 import os
 from collections.abc import Sequence
@@ -9,32 +9,40 @@ from matplotlib import colormaps, colors
 
 from roikit import boxes
 from roikit.detections import Detections
-from roikit.metrics import mistakes, voc
+from roikit.metrics import error_analysis, voc
+from roikit.metrics.error_analysis import BACKGROUND, ERROR_KINDS, Outcome
 from roikit.metrics.evaluation import Evaluation
-from roikit.metrics.mistakes import NOTHING, Outcome
 from roikit.roidb import RoiDB
 from roikit.utils.files import StrPath
-from roikit.viz import pages
-from roikit.viz.drawing import GREEN, RED, Marks
+from roikit.viz import html_report
+from roikit.viz.drawing import GREEN, Overlay
 
-PICTURES_PER_KIND, GAPS_LISTED, CLASSES_PLOTTED, CLASSES_IN_MATRIX = 8, 50, 10, 20
-CONFIDENT = 0.8
+_IMAGES_PER_KIND, _MAX_GAPS, _MAX_CURVES, _MAX_MATRIX_CLASSES = 8, 50, 10, 20
+_GAP_MIN_SCORE = 0.8  # so confident a detection on background is likely a gap in the labels
 
 
 def write_report(
-    path: StrPath, title: str, db: RoiDB, found: Sequence[Detections], evaluation: Evaluation
+    path: StrPath, title: str, db: RoiDB, results: Sequence[Detections], evaluation: Evaluation
 ) -> None:
     min_score = 0.5 if evaluation.min_score is None else evaluation.min_score
-    every = mistakes.outcomes(db, found, min_score)
-    worst_first = sorted(every, key=lambda own: (-own.score, -boxes.area(own.box)))
-    by_kind = {kind: [own for own in worst_first if own.kind == kind] for kind in mistakes.KINDS}
-    gaps = [own for own in by_kind["background"] if own.score >= CONFIDENT]
-    plot, colours = _curves(db, found)
-    pages.write_page(
+    outcomes = list(error_analysis.outcomes(db, results, min_score))
+    outcomes.sort(key=lambda outcome: (-outcome.score, -boxes.area(outcome.box)))  # worst first
+    counts, examples = {}, {}
+    for kind in ERROR_KINDS:
+        errors = [outcome for outcome in outcomes if outcome.kind == kind]
+        counts[kind] = len(errors)
+        examples[kind] = [_example(db, error) for error in errors[:_IMAGES_PER_KIND]]
+    gaps = [
+        f"{_caption(db, outcome)} at {outcome.box.round().astype(int).tolist()}"
+        for outcome in outcomes
+        if outcome.kind == "background" and outcome.score >= _GAP_MIN_SCORE
+    ]
+    plot, colours = _plot_curves(db, results)
+    html_report.write(
         path,
         "evaluation.html",
         title=f"Evaluation of {title}",
-        figures={
+        summary={
             "images": f"{len(db):,}",
             "AP50": f"{evaluation.ap50:.3f}",
             "COCO AP": f"{evaluation.coco['ap'] or 0:.3f}",
@@ -44,57 +52,53 @@ def write_report(
         evaluation=evaluation,
         plots={"Precision and recall": plot},
         colours=colours,
-        matrix=_matrix(db, every),
-        meanings=mistakes.KINDS,
-        counts={kind: len(own) for kind, own in by_kind.items()},
-        pictures={
-            kind: [_picture(db, one) for one in own[:PICTURES_PER_KIND]]
-            for kind, own in by_kind.items()
-        },
-        confident=CONFIDENT,
+        matrix=_confusion_table(db, outcomes),
+        descriptions=ERROR_KINDS,
+        counts=counts,
+        examples=examples,
+        gap_min_score=_GAP_MIN_SCORE,
         gap_count=len(gaps),
-        gaps=[
-            f"{_caption(db, own)} at {own.box.round().astype(int).tolist()}"
-            for own in gaps[:GAPS_LISTED]
-        ],
+        gaps=gaps[:_MAX_GAPS],
     )
 
 
-def _curves(db: RoiDB, found: Sequence[Detections]) -> tuple[str, dict[str, str]]:
-    """The plot of the weakest classes, and their colours. The page's table is its legend."""
-    curves = voc.curves(db, voc.rank(db, found))
-    weakest = sorted(curves, key=lambda label: curves[label].area())[:CLASSES_PLOTTED]
-    axes, colours = pages.new_plot("Precision and recall at IoU 0.5", "recall", "precision"), {}
-    for place, label in enumerate(sorted(weakest)):
-        colours[db.classes[label]] = colors.to_hex(colormaps["tab10"](place))
+def _plot_curves(db: RoiDB, results: Sequence[Detections]) -> tuple[str, dict[str, str]]:
+    """A data URL of the weakest classes' precision-recall curves, and colours for the legend."""
+    curves, colours = voc.curves(db, voc.rank(db, results)), {}
+    weakest = sorted(curves, key=lambda label: curves[label].area())[:_MAX_CURVES]
+    axes = html_report.new_plot("Precision and recall at IoU 0.5", "recall", "precision")
+    for index, label in enumerate(sorted(weakest)):
+        colours[db.classes[label]] = colors.to_hex(colormaps["tab10"](index))
         axes.plot(*curves[label], color=colours[db.classes[label]])
     axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
-    return pages.plotted(axes), colours
+    return html_report.plot_url(axes), colours
 
 
-def _matrix(db: RoiDB, every: Sequence[Outcome]) -> dict[str, Any]:
-    counts = mistakes.confusion(every, len(db.classes))
-    involved = (counts.sum(axis=0) + counts.sum(axis=1))[:-1]
-    wrong = involved - 2 * counts.diagonal()[:-1]
-    most_wrong = [k for k in np.argsort(-wrong, kind="stable") if involved[k]][:CLASSES_IN_MATRIX]
-    shown = [*sorted(most_wrong), NOTHING]
+def _confusion_table(db: RoiDB, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The template's values for the confusion matrix of the classes with most errors."""
+    counts = error_analysis.confusion_matrix(outcomes, len(db.classes))
+    totals = (counts.sum(axis=0) + counts.sum(axis=1))[:-1]
+    errors = totals - 2 * counts.diagonal()[:-1]
+    worst_first = [label for label in np.argsort(-errors, kind="stable") if totals[label]]
+    shown = [*sorted(worst_first[:_MAX_MATRIX_CLASSES]), BACKGROUND]
     return {
         "names": [*(db.classes[label] for label in shown[:-1]), "(nothing)"],
         "counts": counts[np.ix_(shown, shown)].tolist(),
-        "is_whole": len(most_wrong) == np.count_nonzero(involved),
+        "shows_all": len(worst_first) <= _MAX_MATRIX_CLASSES,
     }
 
 
-def _picture(db: RoiDB, outcome: Outcome) -> tuple[str | None, str]:
-    labelled = Marks.plain(db.objects_of(outcome.row).boxes, GREEN)
-    marks = labelled.under(Marks(outcome.box[None], [RED], [" "]))
-    return pages.picture(db.paths[outcome.row], marks, outcome.box), _caption(db, outcome)
+def _example(db: RoiDB, error: Outcome) -> tuple[str | None, str]:
+    """A data URL of the error in red over the ground truth in green, and its caption."""
+    ground_truth = Overlay.uniform(db.objects_of(error.row).boxes, GREEN)
+    overlay = ground_truth.with_on_top(Overlay.highlight(error.box[None]))
+    return html_report.image_url(db.paths[error.row], overlay, error.box), _caption(db, error)
 
 
-def _caption(db: RoiDB, outcome: Outcome) -> str:
-    file = os.path.basename(db.paths[outcome.row])
-    if outcome.kind == "missed":
-        return f"{file}: {db.classes[outcome.truly]}"
-    confused = outcome.truly not in (NOTHING, outcome.said)
-    truly = f", labelled {db.classes[outcome.truly]}" if confused else ""
-    return f"{file}: {db.classes[outcome.said]} {outcome.score:.2f}{truly}"
+def _caption(db: RoiDB, error: Outcome) -> str:
+    file = os.path.basename(db.paths[error.row])
+    if error.kind == "missed":
+        return f"{file}: {db.classes[error.true_label]}"
+    confused = error.true_label not in (BACKGROUND, error.predicted_label)
+    suffix = f", labelled {db.classes[error.true_label]}" if confused else ""
+    return f"{file}: {db.classes[error.predicted_label]} {error.score:.2f}{suffix}"

@@ -1,1 +1,1 @@
-"""Drawing, plots and HTML pages."""
+"""Drawing, plots and HTML reports."""

@@ -1,9 +1,10 @@
-"""Boxes and their labels, drawn on pictures."""
+"""Drawing boxes and their labels on images."""
 
 import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 from matplotlib import font_manager
@@ -13,18 +14,11 @@ from roikit.detections import Detections
 
 Colour = tuple[int, int, int]
 
-SMALLEST_SIDE = 480  # smaller pictures are enlarged, so that labels have room to be read
-RED, GREEN, GREY = (255, 90, 90), (70, 230, 110), (170, 170, 170)
+RED, GREEN, BLUE, GREY = (255, 90, 90), (70, 230, 110), (90, 140, 255), (170, 170, 170)
 _GOLDEN_RATIO = 0.618034
 
 
-def colour_of(label: int) -> Colour:
-    """Light enough for black text, and far in hue from the labels next to it."""
-    red, green, blue = colorsys.hsv_to_rgb((0.14 + label * _GOLDEN_RATIO) % 1, 0.62, 1.0)
-    return round(255 * red), round(255 * green), round(255 * blue)
-
-
-class Marks(NamedTuple):
+class Overlay(NamedTuple):
     """N boxes to draw, the last on top. A box with no text gets a thin line."""
 
     boxes: np.ndarray  # (N, 4)
@@ -32,56 +26,66 @@ class Marks(NamedTuple):
     texts: Sequence[str]
 
     @classmethod
-    def of_classes(cls, boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> "Marks":
-        return cls(boxes, [colour_of(k) for k in labels], [classes[k] for k in labels])
+    def by_class(cls, boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Self:
+        return cls(boxes, list(map(_class_colour, labels)), [classes[label] for label in labels])
 
     @classmethod
-    def plain(cls, boxes: np.ndarray, colour: Colour) -> "Marks":
-        return cls(boxes, [colour] * len(boxes), [""] * len(boxes))
+    def uniform(cls, boxes: np.ndarray, colour: Colour, text: str = "") -> Self:
+        return cls(boxes, [colour] * len(boxes), [text] * len(boxes))
 
-    def under(self, other: "Marks") -> "Marks":
-        boxes = np.concatenate([self.boxes, other.boxes])
-        return Marks(boxes, [*self.colours, *other.colours], [*self.texts, *other.texts])
+    @classmethod
+    def highlight(cls, boxes: np.ndarray) -> Self:
+        return cls.uniform(boxes, RED, " ")  # blank text gives a thick line and no label
 
-
-def draw_detections(pixels: np.ndarray, found: Detections, classes: Sequence[str]) -> np.ndarray:
-    worst_first = found[::-1]
-    marks = Marks.of_classes(worst_first.boxes, worst_first.labels, classes)
-    texts = [f"{name} {own:.2f}" for name, own in zip(marks.texts, worst_first.scores, strict=True)]
-    return draw_boxes(pixels, marks._replace(texts=texts))
+    def with_on_top(self, *others: "Overlay") -> "Overlay":
+        boxes, colours, texts = zip(self, *others, strict=True)
+        return Overlay(np.concatenate(boxes), list(chain(*colours)), list(chain(*texts)))
 
 
-def draw_boxes(pixels: np.ndarray, marks: Marks, smallest_side: int = SMALLEST_SIDE) -> np.ndarray:
-    """A copy of (H, W, 3) `pixels` with the marks on it."""
-    boxes, colours, texts = marks
-    picture = Image.fromarray(pixels)
-    zoom = max(smallest_side / max(picture.size), 1)
-    picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)))
-    pen = ImageDraw.Draw(picture)
-    font_size = max(max(picture.size) // 50, 12)
-    corners = (boxes * zoom).tolist()
-    for box, colour, text in zip(corners, colours, texts, strict=True):
-        pen.rectangle(box, outline=colour, width=font_size // 6 if text else 1)
-    for (left, top, _, _), colour, text in zip(corners, colours, texts, strict=True):
+def draw_detections(
+    pixels: np.ndarray, detections: Detections, classes: Sequence[str]
+) -> np.ndarray:
+    """A copy of (H, W, 3) `pixels` with each detection's box, class and score, the best on top."""
+    detections = detections[::-1]
+    boxes, colours, names = Overlay.by_class(detections.boxes, detections.labels, classes)
+    texts = [f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)]
+    return draw_boxes(pixels, Overlay(boxes, colours, texts))
+
+
+def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = 480) -> np.ndarray:
+    """A copy of (H, W, 3) `pixels` with the overlay, enlarged to `min_size` so that text fits."""
+    image = Image.fromarray(pixels)
+    scale = max(min_size / max(image.size), 1)
+    image = image.resize((round(image.width * scale), round(image.height * scale)))
+    draw, font_size = ImageDraw.Draw(image), max(max(image.size) // 50, 12)
+    items = list(zip((overlay.boxes * scale).tolist(), overlay.colours, overlay.texts, strict=True))
+    for box, colour, text in items:
+        draw.rectangle(box, outline=colour, width=font_size // 6 if text else 1)
+    for (left, top, _, _), colour, text in items:
         if text.strip():
-            width, height = pen.textlength(text, _font(font_size)) + 6, font_size * 1.3
-            left, top = max(min(left, picture.width - width), 0), max(top - height, 0)
-            pen.rectangle((left, top, left + width, top + height), fill=colour)
-            pen.text((left + 3, top + height / 2), text, "black", _font(font_size), anchor="lm")
-    return np.asarray(picture)
+            width, height = draw.textlength(text, _font(font_size)) + 6, font_size * 1.3
+            left, top = max(min(left, image.width - width), 0), max(top - height, 0)
+            draw.rectangle((left, top, left + width, top + height), fill=colour)
+            draw.text((left + 3, top + height / 2), text, "black", _font(font_size), anchor="lm")
+    return np.asarray(image)
 
 
-def contact_sheet(pictures: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
-    """Pictures in a grid, on white."""
-    height = max(picture.shape[0] for picture in pictures) + gap
-    width = max(picture.shape[1] for picture in pictures) + gap
-    columns = min(columns, len(pictures))
-    rows = -(-len(pictures) // columns)
-    sheet = np.full((rows * height - gap, columns * width - gap, 3), 255, np.uint8)
-    for place, picture in enumerate(pictures):
-        top, left = place // columns * height, place % columns * width
-        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-    return sheet
+def contact_sheet(images: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
+    """(H, W, 3) grid of images of any sizes, on white."""
+    cell_height, cell_width = np.max([image.shape[:2] for image in images], axis=0) + gap
+    columns = min(columns, len(images))
+    rows = -(-len(images) // columns)
+    grid = np.full((rows * cell_height - gap, columns * cell_width - gap, 3), 255, np.uint8)
+    for index, image in enumerate(images):
+        top, left = index // columns * cell_height, index % columns * cell_width
+        grid[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return grid
+
+
+def _class_colour(label: int) -> Colour:
+    """A colour that is light enough for black text, and far in hue from the adjacent labels'."""
+    red, green, blue = colorsys.hsv_to_rgb((0.14 + label * _GOLDEN_RATIO) % 1, 0.62, 1.0)
+    return round(255 * red), round(255 * green), round(255 * blue)
 
 
 @lru_cache

@@ -1,0 +1,67 @@
+"""Self-contained HTML reports: no script, nothing fetched, and users' text escaped."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from roikit import images
+from roikit.errors import DataError
+from roikit.utils.files import StrPath, write_text
+from roikit.viz.drawing import Overlay, draw_boxes
+
+ACCENT_COLOUR = "#2b6cb0"
+_IMAGE_SIDE = 280
+_MIN_CROP_MARGIN = 48  # pixels shown around a box, however small it is
+
+
+def write(path: StrPath, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("roikit.viz"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    write_text(path, environment.get_template(template).render(values))
+
+
+def image_url(path: str, overlay: Overlay, crop_to: np.ndarray | None = None) -> str | None:
+    """A data URL of an image with its overlay, cropped around a (4,) box; None if unreadable."""
+    try:
+        pixels = images.decode(path)
+    except DataError:
+        return None
+    origin = np.zeros(2, int)
+    if crop_to is not None:
+        margin = max(0.4 * (crop_to[2:] - crop_to[:2]).max(), _MIN_CROP_MARGIN)
+        origin = (crop_to[:2] - margin).clip(0, np.array(pixels.shape[1::-1]) - 1).astype(int)
+        right, bottom = (crop_to[2:] + margin).clip(origin + 1).astype(int)
+        pixels = np.ascontiguousarray(pixels[origin[1] : bottom, origin[0] : right])
+    size = images.fitted_size((pixels.shape[1], len(pixels)), _IMAGE_SIDE, _IMAGE_SIDE)
+    boxes = (overlay.boxes - np.tile(origin, 2)) * max(size) / max(pixels.shape[:2])
+    drawn = draw_boxes(images.resize(pixels, size), overlay._replace(boxes=boxes), min_size=0)
+    Image.fromarray(drawn).save(buffer := io.BytesIO(), "jpeg", quality=85)
+    return _data_url("jpeg", buffer)
+
+
+def new_plot(title: str, xlabel: str, ylabel: str) -> Axes:
+    axes = Figure(figsize=(4.6, 3.3), layout="constrained").subplots()
+    axes.set(title=title, xlabel=xlabel, ylabel=ylabel)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def plot_url(axes: Axes) -> str:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+    return _data_url("png", buffer)
+
+
+def _data_url(image_format: str, buffer: io.BytesIO) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(buffer.getvalue()).decode()}"
