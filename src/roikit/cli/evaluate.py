@@ -24,7 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", help="by default test, else val, else what the run held out")
     parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
     parser.add_argument("--report", metavar="FILE", help="write an HTML report on the errors")
-    parser.add_argument("--proposals", metavar="FILE", help="stored ones, in place of the RPN's")
+    parser.add_argument("--proposals", metavar="FILE", help="use stored proposals, not the RPN's")
     flags.add_classes(parser)
     flags.add_settings(parser, SourceSettings())
     flags.add_settings(parser, ComputeSettings())
