@@ -78,15 +78,16 @@ def test_boxes_follow_their_pixels_through_rotations_and_crops(
 def test_flipped_marks_mirrored_images_only(tmp_path, flip, vertical_flip, quarter_turns):
     write_voc(tmp_path / "a.png")
     db = roikit.load(tmp_path)
-    rotations = [np.rot90(db[0].image(), turns) for turns in range(4)]
+    original = db[0].image()
     augment = {"flip": flip, "vertical_flip": vertical_flip, "quarter_turns": quarter_turns}
     batch = roikit.Batches(db, 32, scales=(64,), **augment)[0]
-    for image, (height, width), flipped in zip(
-        batch.images, batch.sizes, batch.flipped, strict=True
-    ):
-        is_rotation = any(np.array_equal(image[:height, :width], rotated) for rotated in rotations)
-        assert flipped == (not is_rotation)
-    assert batch.flipped.any() == (flip or vertical_flip)
+    for image, size, flipped in zip(batch.images, batch.sizes, batch.flipped, strict=True):
+        source = np.fliplr(original) if flipped else original
+        sources = [source, np.flipud(source)] if vertical_flip else [source]
+        turned = [np.rot90(pixels, turns) for pixels in sources for turns in range(4)]
+        candidates = turned if quarter_turns else sources
+        assert any(np.array_equal(image[: size[0], : size[1]], pixels) for pixels in candidates)
+    assert batch.flipped.any() == flip
 
 
 def test_most_crops_hold_a_whole_object_and_truncated_ones_are_ignored(tmp_path):

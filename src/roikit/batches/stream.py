@@ -37,7 +37,7 @@ class Batch:
     indices: np.ndarray  # (B,) rows of the RoiDB
     sizes: np.ndarray  # (B, 2) height and width before padding
     scales: np.ndarray  # (B, 2) resize factors of the height and the width
-    flipped: np.ndarray  # (B,) bool: mirrored; a pure rotation is not
+    flipped: np.ndarray  # (B,) bool: mirrored left to right, before any turn
     boxes: list[np.ndarray]  # (G, 4) float32
     labels: list[np.ndarray]  # (G,) int64 indices into the RoiDB's classes
     ignored: list[np.ndarray]  # (G,) bool: neither object nor background
@@ -150,7 +150,7 @@ class Batches:
             indices=np.array([plan.row for plan in plans]),
             sizes=np.array([plan.transform.output_size[::-1] for plan in plans]),
             scales=np.array([plan.transform.scale[::-1] for plan in plans]),
-            flipped=np.array([plan.transform.orientation.is_mirrored for plan in plans]),
+            flipped=np.array([plan.transform.is_flipped for plan in plans]),
             boxes=boxes,
             labels=labels,
             ignored=ignored,

@@ -23,6 +23,7 @@ class Transform:
     crop_origin: tuple[int, int]  # left, top
     output_size: Size
     brightness: float
+    is_flipped: bool  # by the left-right flip, and not just by a turn
 
     @classmethod
     def sample(
@@ -40,7 +41,7 @@ class Transform:
         orientation = Orientation(rotate_90, flip_x ^ rotate_90 ^ rotate_180, flip_y ^ rotate_180)
         brightness = 1 + settings.brightness * rng.uniform(-1, 1)
         size = fitted_size(orientation.apply_size(source_size), short_side, settings.max_size)
-        transform = cls(source_size, orientation, size, (0, 0), size, brightness)
+        transform = cls(source_size, orientation, size, (0, 0), size, brightness, flip_x)
         if settings.crop:
             return transform._with_random_crop(settings.crop, *ground_truth, rng)
         return transform

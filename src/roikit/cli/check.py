@@ -17,18 +17,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_recipe(parser)
 
 
-def run(parsed: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     from roikit.checks.inspection import inspect
     from roikit.datasets import open_dataset
     from roikit.training.initial_weights import read_initial_weights
 
-    given = flags.recipe_from(parsed)
-    dataset = open_dataset(parsed.data, apply(Settings(), given).source)
+    given = flags.recipe_from(args)
+    dataset = open_dataset(args.data, apply(Settings(), given).source)
     given = read_initial_weights(given, download=False).with_given(given)
-    inspection = inspect(dataset, parsed.split, given)
-    if parsed.report:
+    inspection = inspect(dataset, args.split, given)
+    if args.report:
         from roikit.checks.report import write_report
 
-        write_report(parsed.report, inspection)
-    print(json.dumps(inspection.to_dict(), indent=2) if parsed.json else inspection)
+        write_report(args.report, inspection)
+    print(json.dumps(inspection.to_dict(), indent=2) if args.json else inspection)
     return int(bool(inspection.errors))

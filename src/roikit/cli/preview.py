@@ -18,7 +18,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_recipe(parser)
 
 
-def run(parsed: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from roikit import fitting, images
     from roikit.batches import Batches
     from roikit.checks.preview import preview
@@ -26,20 +26,20 @@ def run(parsed: argparse.Namespace) -> None:
     from roikit.training.initial_weights import read_initial_weights
     from roikit.utils.console import say, warn_about
 
-    if not parsed.out.lower().endswith((".png", ".jpg", ".jpeg")):
-        raise SettingsError(f"--out must end in .png or .jpg, unlike {parsed.out}")
-    given = flags.recipe_from(parsed)
+    if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
+        raise SettingsError(f"--out must end in .png or .jpg, unlike {args.out}")
+    given = flags.recipe_from(args)
     requested = apply(Settings(), given)
-    dataset = open_dataset(parsed.data, requested.source)
-    db = dataset.load(parsed.split or dataset.split_for("train", "trainval"))
+    dataset = open_dataset(args.data, requested.source)
+    db = dataset.load(args.split or dataset.split_for("train", "trainval"))
     warn_about(db.warnings)
     if db.objects.ignored.all():
-        raise DataError.of("no-labels", parsed.data, "these images have no objects to show")
+        raise DataError.of("no-labels", args.data, "these images have no objects to show")
     db = db.with_proposals(requested.run.proposals) if requested.run.proposals else db
     given = read_initial_weights(given, download=False).with_given(given)
     settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
-    images.save(parsed.out, preview(batches, parsed.count, db.classes, model, seed))
+    images.save(args.out, preview(batches, args.count, db.classes, model, seed))
     say(f"Green {'RoIs' if db.proposals else 'anchors'} learn an object, and blue the background")
-    print(parsed.out)
+    print(args.out)

@@ -30,32 +30,32 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_recipe(parser)
 
 
-def run(parsed: argparse.Namespace) -> None:
-    given = flags.recipe_from(parsed)
-    db, val = _load_splits(parsed, apply(Settings(), given).source)
+def run(args: argparse.Namespace) -> None:
+    given = flags.recipe_from(args)
+    db, val = _load_splits(args, apply(Settings(), given).source)
 
     from roikit.training.launch import TrainRequest, run_training
 
-    name = Path(os.path.abspath(parsed.data[0])).stem
-    finished = run_training(TrainRequest(db, val, given, parsed.out, name), parsed.started)
+    name = Path(os.path.abspath(args.data[0])).stem
+    finished = run_training(TrainRequest(db, val, given, args.out, name), args.started)
     if finished.group.is_main:
         print(finished.folder.model)
 
 
 def _load_splits(
-    parsed: argparse.Namespace, source: SourceSettings
+    args: argparse.Namespace, source: SourceSettings
 ) -> tuple["RoiDB", "RoiDB | None"]:
     """The training images, and the validation images if the flags or the datasets name any."""
     from roikit.datasets import open_dataset
 
-    datasets = [open_dataset(data, source) for data in parsed.data]
-    db = _concatenate([data.load(parsed.split or _training_split(data)) for data in datasets])
-    if parsed.val:
-        other = open_dataset(parsed.val, source)
-        return db, other.load(parsed.val_split or _validation_split(other))
-    if parsed.val_split:
-        with_split = [data for data in datasets if data.split_for(parsed.val_split)] or datasets
-        return db, _concatenate([data.load(parsed.val_split) for data in with_split])
+    datasets = [open_dataset(data, source) for data in args.data]
+    db = _concatenate([data.load(args.split or _training_split(data)) for data in datasets])
+    if args.val:
+        other = open_dataset(args.val, source)
+        return db, other.load(args.val_split or _validation_split(other))
+    if args.val_split:
+        with_split = [data for data in datasets if data.split_for(args.val_split)] or datasets
+        return db, _concatenate([data.load(args.val_split) for data in with_split])
     val_splits = [data.load("val") for data in datasets if data.split_for("val")]
     train_paths = set(map(os.path.realpath, db.paths))
     unseen = [val for val in val_splits if train_paths.isdisjoint(map(os.path.realpath, val.paths))]

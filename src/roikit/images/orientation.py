@@ -16,11 +16,6 @@ class Orientation(NamedTuple):
     flip_x: bool = False  # left to right
     flip_y: bool = False  # top to bottom
 
-    @property
-    def is_mirrored(self) -> bool:
-        """Whether this is a reflection. Each step is one, and any two make a rotation."""
-        return self.transpose ^ self.flip_x ^ self.flip_y
-
     def apply_size(self, size: Size) -> Size:
         return (size[1], size[0]) if self.transpose else size
 
