@@ -12,7 +12,7 @@ from support import CAT, DOG, write_text, write_voc
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
+def working_directory(tmp_path, monkeypatch):
     """An empty working directory, and py-faster-rcnn's names and defaults."""
     monkeypatch.chdir(tmp_path)
     roikit.legacy.install()
@@ -32,7 +32,7 @@ def devkit(shared, tmp_path):
     (tmp_path / "data/VOCdevkit2012").mkdir()
     (tmp_path / "data/VOCdevkit2012/VOC2012").symlink_to(folder)
 
-    def flag(difficult):
+    def mark_difficult(difficult):
         (folder / "Annotations").unlink()
         (folder / "Annotations").mkdir()
         flags = iter(difficult)
@@ -42,7 +42,7 @@ def devkit(shared, tmp_path):
                 element.text = str(int(next(flags)))
             tree.write(folder / f"Annotations/{name}.xml")
 
-    return flag
+    return mark_difficult
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ class Case:
     def __getitem__(self, key):
         return self.arrays[self.prefix + key if key in self else key]
 
-    def begin(self):
+    def activate(self):
         aliases.uninstall()
         roikit.legacy.install(self.source)
         config.cfg.USE_GPU_NMS = False
@@ -82,13 +82,15 @@ class Case:
         np.random.seed(self.settings.get("seed", 3))
         return self
 
-    def check(self, arrays, under="", **tolerances):
+    def check(self, arrays, prefix="", **tolerances):
         """Exactly equal, unless a tolerance is given under the array's name."""
-        for key, ours in arrays.items():
-            theirs = self[under + key]
-            assert np.shape(ours) == theirs.shape, self.prefix + key
+        for key, actual in arrays.items():
+            recorded = self[prefix + key]
+            assert np.shape(actual) == recorded.shape, self.prefix + key
             atol = tolerances.get(key, 0)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol, err_msg=self.prefix + key)
+            np.testing.assert_allclose(
+                actual, recorded, rtol=0, atol=atol, err_msg=self.prefix + key
+            )
 
     def check_draws(self):
         assert np.random.random_sample() == self["next_random"], self.prefix
@@ -98,13 +100,13 @@ class Case:
 def cases(shared):
     """Each case of a recording in turn, with its flavour, settings and seed in force."""
 
-    def replay(file, starting=""):
+    def replay(file, prefix=""):
         with np.load(shared / f"reference/{file}.npz") as arrays:
             names = {key.partition("/")[0] for key in arrays if "/" in key}
             names = [""] if "settings" in arrays else sorted(names)
-            chosen = [name for name in names if name.startswith(starting)]
-            assert chosen
-            for name in chosen:
-                yield Case(arrays, name).begin()
+            selected = [name for name in names if name.startswith(prefix)]
+            assert selected
+            for name in selected:
+                yield Case(arrays, name).activate()
 
     return replay

@@ -6,6 +6,7 @@ import pytest
 import roikit
 from roikit.legacy import config, install
 from roikit.legacy.config import cfg, cfg_from_file, cfg_from_list
+from roikit.legacy.datasets.imdb import imdb
 from roikit.legacy.defaults import Flavour
 from roikit.legacy.train.solver_file import read_solver
 
@@ -16,9 +17,9 @@ from support import SOLVER, write_text
 def test_defaults_and_experiment_files_are_the_originals(shared, flavour):
     install(flavour)
     folder = shared / "reference/configs" / flavour
-    ours = config.flattened()
+    actual = config.flattened()
     for key, value in config.flattened(json.loads((folder / "defaults.json").read_text())).items():
-        assert np.array_equal(ours[key], value) or key == "USE_GPU_NMS", key
+        assert np.array_equal(actual[key], value) or key == "USE_GPU_NMS", key
     for file in folder.glob("*.yml"):
         if file.stem == "kitti_rcnn":
             with pytest.raises(KeyError, match="IS_RPN"):
@@ -76,3 +77,13 @@ def test_the_path_tells_the_network_and_the_stage(tmp_path, net, preset, trains)
 def test_a_bad_solver_file_names_the_cause(tmp_path, old, new, cause):
     with pytest.raises(roikit.DataError, match=rf"s\.pt: .*{cause}"):
         read_solver(write_text(tmp_path / "s.pt", SOLVER.replace(old, new)))
+
+
+@pytest.mark.parametrize(("flavour", "leaf"), [(Flavour.PY, ""), (Flavour.TF, "default")])
+def test_output_folders_are_named_and_made(tmp_path, flavour, leaf):
+    install(flavour)
+    cfg.ROOT_DIR, cfg.EXP_DIR, cells = str(tmp_path), "exp", imdb("cells")
+    assert config.get_output_dir(cells) == str(tmp_path / "output/exp/cells" / leaf)
+    assert config.get_output_tb_dir(cells) == str(tmp_path / "tensorboard/exp/cells" / leaf)
+    assert config.get_output_tb_dir(cells, "zf") == str(tmp_path / "tensorboard/exp/cells/zf")
+    assert (tmp_path / "tensorboard/exp/cells/zf").is_dir()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from roikit.legacy import postprocess
+from roikit.legacy import inference
 from roikit.legacy.config import cfg
 
 from support import Port
@@ -50,9 +50,9 @@ def test_resizing(cases):
         from utils.blob import prep_im_for_blob
 
         limits = int(case["target_size"]), int(case["max_size"])
-        pictures = (np.zeros((*size, 3), np.uint8) for size in case["in_hw"])
-        resized = [prep_im_for_blob(own, cfg.PIXEL_MEANS, *limits) for own in pictures]
-        case.check({"out_hw": [own.shape[:2] for own, _ in resized]})
+        ims = (np.zeros((*size, 3), np.uint8) for size in case["in_hw"])
+        resized = [prep_im_for_blob(im, cfg.PIXEL_MEANS, *limits) for im in ims]
+        case.check({"out_hw": [im.shape[:2] for im, _ in resized]})
         case.check({"scale": [scale for _, scale in resized]})
 
 
@@ -69,8 +69,8 @@ def test_anchor_targets(cases):
         if case.source == PY:
             from rpn.anchor_target_layer import AnchorTargetLayer
 
-            own = {k: v for k, v in case.settings.items() if k in ("scales", "allowed_border")}
-            blobs = Port.run(AnchorTargetLayer(), [np.zeros((1, 2, *size)), *inputs], **own)
+            params = {k: v for k, v in case.settings.items() if k in ("scales", "allowed_border")}
+            blobs = Port.run(AnchorTargetLayer(), [np.zeros((1, 2, *size)), *inputs], **params)
         elif case.source == TF:
             from layer_utils.anchor_target_layer import anchor_target_layer
 
@@ -86,7 +86,7 @@ def test_anchor_targets(cases):
 def test_proposals(cases):
     for case in cases("proposal_layer"):
         phase, outputs = case.settings["phase"], [case["cls_prob"], case["bbox_deltas"]]
-        channels_last = [own.transpose(0, 2, 3, 1) for own in outputs]
+        channels_last = [output.transpose(0, 2, 3, 1) for output in outputs]
         if case.source == PY:
             from rpn.proposal_layer import ProposalLayer
 
@@ -128,8 +128,8 @@ def test_proposal_targets(cases):
 def test_final_detections(cases):
     for case in cases("detect"):
         rois = case["rois"][:, 1:] / float(case["im_scale"])
-        boxes = postprocess.final_boxes(rois, case["bbox_pred"], case["im_shape"])
-        most = case.settings.get("max_per_image", 100)
-        found = postprocess.detections_by_class(case["cls_prob"], boxes, most, 0.05)
-        by_name = dict(zip(("platelets", "rbc", "wbc"), found, strict=True))
+        boxes = inference.final_boxes(rois, case["bbox_pred"], case["im_shape"])
+        max_per_image = case.settings.get("max_per_image", 100)
+        by_class = inference.detections_by_class(case["cls_prob"], boxes, max_per_image, 0.05)
+        by_name = dict(zip(("platelets", "rbc", "wbc"), by_class, strict=True))
         case.check(by_name, **dict.fromkeys(by_name, 1e-3))

@@ -1,4 +1,4 @@
-"""Making the originals' module names import, without shipping packages called `utils`."""
+"""An import hook for the originals' module names, so that we ship no package called `utils`."""
 
 import importlib
 import os
@@ -17,32 +17,27 @@ NO_CAFFE = (
     "load a network with roikit.Detector.load(path) in place of caffe.Net(...)"
 )
 
-# Their modules by package, and ours for each. `fast_rcnn` and `rpn` are renamed by flavour.
-_MODULES = {
-    "datasets": {
-        **{
-            name: f"datasets.{name}"
-            for name in ("coco", "factory", "imdb", "pascal_voc", "voc_eval")
-        },
-        "ds_utils": "geometry",
-    },
+# The originals' modules by package, each with the module of `roikit.legacy` that serves it.
+_DATASETS = ("coco", "factory", "imdb", "pascal_voc", "voc_eval")
+_COMMON_PACKAGES = {
+    "datasets": {name: f"datasets.{name}" for name in _DATASETS} | {"ds_utils": "box_ops"},
     "roi_data_layer": {
         "layer": "layers.roi_data",
         "minibatch": "layers.minibatch",
         "roidb": "roidb",
     },
-    "nms": dict.fromkeys(("cpu_nms", "gpu_nms", "py_cpu_nms"), "geometry"),
-    "utils": {"blob": "layers.blob", "cython_bbox": "geometry", "timer": "timer"},
+    "nms": dict.fromkeys(("cpu_nms", "gpu_nms", "py_cpu_nms"), "box_ops"),
+    "utils": {"blob": "layers.blob", "cython_bbox": "box_ops", "timer": "timer"},
 }
 _FAST_RCNN = {
-    "bbox_transform": "geometry",
+    "bbox_transform": "box_ops",
     "config": "config",
-    "nms_wrapper": "geometry",
-    "test": "testing",
+    "nms_wrapper": "box_ops",
+    "test": "inference",
 }
-_RPN = {"generate": "testing", "generate_anchors": "geometry"}
+_RPN = {"generate": "inference", "generate_anchors": "box_ops"}
 _LAYERS = ("anchor_target_layer", "proposal_layer", "proposal_target_layer")
-_FLAVOURS = {
+_FLAVOUR_PACKAGES = {
     Flavour.PY: {
         "fast_rcnn": _FAST_RCNN | {"train": "train.entry_points"},
         "rpn": _RPN | dict.fromkeys(_LAYERS, "layers.rpn_layers"),
@@ -50,19 +45,19 @@ _FLAVOURS = {
     Flavour.TF: {
         "model": _FAST_RCNN | {"train_val": "train.entry_points"},
         "layer_utils": _RPN
-        | dict.fromkeys((*_LAYERS, "proposal_top_layer", "snippets"), "layers.tf_layers"),
+        | dict.fromkeys((*_LAYERS, "proposal_top_layer", "snippets"), "layers.tf_rpn_layers"),
     },
     Flavour.FRTF: {
         "fast_rcnn": _FAST_RCNN | {"train": "train.entry_points"},
         "rpn_msr": _RPN
-        | {name + end: "layers.rpn_layers" for name in _LAYERS for end in ("", "_tf")},
+        | {name + suffix: "layers.rpn_layers" for name in _LAYERS for suffix in ("", "_tf")},
     },
 }
 
 
 def packages_of(flavour: str) -> dict[str, dict[str, str]]:
-    """An original's packages, each as a map from its modules' names to ours."""
-    return _MODULES | _FLAVOURS[Flavour(flavour)]
+    """An original's packages, each as a map from its module names to `roikit.legacy`'s."""
+    return _COMMON_PACKAGES | _FLAVOUR_PACKAGES[Flavour(flavour)]
 
 
 def install(flavour: str = "py-faster-rcnn") -> None:
@@ -70,11 +65,11 @@ def install(flavour: str = "py-faster-rcnn") -> None:
     if flavour not in list(Flavour):
         raise SettingsError(f"unknown flavour {flavour!r}; choose from {', '.join(Flavour)}")
     finder = _Finder(Flavour(flavour))
-    earlier = next((own for own in sys.meta_path if isinstance(own, _Finder)), None)
-    if earlier and earlier.flavour == flavour:
+    installed = _installed_finder()
+    if installed and installed.flavour == flavour:
         return
     for package in finder.packages.keys() & sys.modules.keys():
-        if not (earlier and package in earlier.packages):
+        if not (installed and package in installed.packages):
             raise RoikitError(
                 f"{sys.modules[package]!r} is already imported, and {flavour} has a package of "
                 f"that name; call install() before importing `{package}`, or rename it"
@@ -85,14 +80,19 @@ def install(flavour: str = "py-faster-rcnn") -> None:
 
 
 def uninstall() -> None:
-    for finder in [own for own in sys.meta_path if isinstance(own, _Finder)]:
+    if finder := _installed_finder():
         sys.meta_path.remove(finder)
-        for name in [own for own in sys.modules if own.partition(".")[0] in finder.packages]:
-            del sys.modules[name]
+        for name in list(sys.modules):
+            if name.partition(".")[0] in finder.packages:
+                del sys.modules[name]
+
+
+def _installed_finder() -> "_Finder | None":
+    return next((finder for finder in sys.meta_path if isinstance(finder, _Finder)), None)
 
 
 class _Finder(MetaPathFinder, Loader):
-    """Each old name is our module itself, not a copy, so patching it takes effect."""
+    """Resolves an old name to our module itself, not a copy, so that patching it takes effect."""
 
     def __init__(self, flavour: Flavour) -> None:
         self.flavour = flavour
@@ -109,13 +109,13 @@ class _Finder(MetaPathFinder, Loader):
             spec = ModuleSpec(name, self, is_package=True)
             spec.submodule_search_locations = list(filter(os.path.isdir, folders))
             return spec
-        needless = name == "_init_paths" and not PathFinder.find_spec(name)
-        return ModuleSpec(name, self) if needless or self._ours(name) else None
+        is_stub = name == "_init_paths" and not PathFinder.find_spec(name)
+        return ModuleSpec(name, self) if is_stub or self._real_name(name) else None
 
     def exec_module(self, module: ModuleType) -> None:
-        if ours := self._ours(module.__name__):
-            sys.modules[module.__name__] = importlib.import_module(f"roikit.legacy.{ours}")
+        if real_name := self._real_name(module.__name__):
+            sys.modules[module.__name__] = importlib.import_module(f"roikit.legacy.{real_name}")
 
-    def _ours(self, name: str) -> str | None:
+    def _real_name(self, name: str) -> str | None:
         package, _, module = name.partition(".")
         return self.packages.get(package, {}).get(module)

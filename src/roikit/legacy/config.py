@@ -1,10 +1,11 @@
-"""`cfg`, the originals' global settings, and the two ways to change it."""
+"""The originals' global state: `cfg`, the flavour in force and the random generator."""
 
 import ast
 import contextlib
 import difflib
 import os
 import reprlib
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 import yaml
 
 from roikit.errors import RoikitError, SettingsError
-from roikit.legacy.defaults import Flavour, defaults
+from roikit.legacy.defaults import Flavour as Flavour
+from roikit.legacy.defaults import defaults
 from roikit.utils.files import StrPath
 from roikit.utils.yaml_files import read_yaml
 
 
-class UnknownName(RoikitError, KeyError):
-    """The originals raise `KeyError` for a name that they do not know."""
+class UnknownNameError(RoikitError, KeyError):
+    """An unknown config key or dataset. It is a `KeyError`, as in the originals."""
 
     __str__ = RoikitError.__str__
 
@@ -36,17 +38,28 @@ class Config(dict[str, Any]):
 
 
 class _Loader(yaml.SafeLoader):
-    """Experiment files may mark a list as a Python tuple."""
+    """A safe loader that accepts the `!!python/tuple` tag of experiment files."""
 
 
 yaml.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence, _Loader)
 
 cfg = __C = Config()
 flavour = Flavour.PY
+thread_state = threading.local()  # a prefetch thread sets its `rng` here
+
+
+def current_rng() -> Any:
+    """The generator that the layers draw from: numpy's global one, or a prefetch thread's."""
+    return getattr(thread_state, "rng", np.random)
+
+
+def has_rpn(phase: str) -> bool:
+    """Whether "TRAIN" or "TEST" uses an RPN. tf-faster-rcnn always does."""
+    return flavour == Flavour.TF or bool(cfg[phase].HAS_RPN)
 
 
 def reset(new_flavour: Flavour) -> None:
-    """Back to an original's defaults, in place, since scripts hold on to `cfg`."""
+    """Restore an original's defaults. It works in place, since scripts hold on to `cfg`."""
     global flavour
     flavour = new_flavour
     cfg.clear()
@@ -54,32 +67,32 @@ def reset(new_flavour: Flavour) -> None:
 
 
 def cfg_from_file(filename: StrPath) -> None:
-    _change(_dotted(read_yaml(filename, _Loader), cfg), origin=os.fspath(filename))
+    _merge(_flatten(read_yaml(filename, _Loader), cfg), origin=os.fspath(filename))
 
 
 def cfg_from_list(cfg_list: Sequence[Any]) -> None:
-    """Dotted keys, each followed by its value as a Python literal or plain text."""
+    """Set `cfg` from [KEY, VALUE, ...]: dotted keys, and Python literals or plain text."""
     if len(cfg_list) % 2:
         raise SettingsError(f"--set takes pairs of KEY VALUE, but {cfg_list[-1]} stands alone")
-    _change(dict(zip(cfg_list[::2], cfg_list[1::2], strict=True)), origin="--set")
+    _merge(dict(zip(cfg_list[::2], cfg_list[1::2], strict=True)), origin="--set")
 
 
 def get_output_dir(imdb: Any, net: Any = None, weights_filename: str | None = None) -> str:
-    return _folder("output", imdb, weights_filename or net)
+    return _make_output_dir("output", imdb, weights_filename or net)
 
 
 def get_output_tb_dir(imdb: Any, weights_filename: str | None = None) -> str:
-    return _folder("tensorboard", imdb, weights_filename)
+    return _make_output_dir("tensorboard", imdb, weights_filename)
 
 
 def flattened(other: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """`cfg`, or another of its shape, by dotted key."""
-    return _dotted(other or cfg, cfg)
+    """`cfg`, or another config with the same sections, as a flat dict with dotted keys."""
+    return _flatten(other or cfg, cfg)
 
 
 @contextlib.contextmanager
-def changed(values: Mapping[str, Any]) -> Iterator[None]:
-    """`cfg` with other values, by dotted key, for a while."""
+def override(values: Mapping[str, Any]) -> Iterator[None]:
+    """Override dotted keys of `cfg`, and restore all of it on exit."""
     before = flattened()
     _assign(values)
     try:
@@ -88,19 +101,19 @@ def changed(values: Mapping[str, Any]) -> Iterator[None]:
         _assign(before)
 
 
-def _folder(top: str, imdb: Any, net: Any) -> str:
+def _make_output_dir(root_name: str, imdb: Any, net: Any) -> str:
     name = net if isinstance(net, str) else getattr(net, "name", "")
-    last = name or ("default" if flavour == Flavour.TF else "")
-    folder = os.path.abspath(os.path.join(cfg.ROOT_DIR, top, cfg.EXP_DIR, imdb.name, last))
+    leaf = name or ("default" if flavour == Flavour.TF else "")
+    folder = os.path.abspath(os.path.join(cfg.ROOT_DIR, root_name, cfg.EXP_DIR, imdb.name, leaf))
     os.makedirs(folder, exist_ok=True)
     return folder
 
 
-def _dotted(values: Mapping[Any, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+def _flatten(values: Mapping[Any, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        if isinstance(known.get(key), dict) and isinstance(value, dict | None):
-            flat |= {f"{key}.{k}": v for k, v in _dotted(value or {}, known[key]).items()}
+        if isinstance(schema.get(key), dict) and isinstance(value, dict | None):
+            flat |= {f"{key}.{k}": v for k, v in _flatten(value or {}, schema[key]).items()}
         else:
             flat[str(key)] = value
     return flat
@@ -115,23 +128,23 @@ def _assign(values: Mapping[str, Any]) -> None:
         section[key] = value
 
 
-def _change(values: Mapping[str, Any], origin: str) -> None:
-    """All of `values`, or none of them if one is wrong."""
+def _merge(values: Mapping[str, Any], origin: str) -> None:
+    """Validate `values` and assign them to `cfg`. If one is wrong, none is assigned."""
     current, checked = flattened(), {}
     for key, value in values.items():
         if key not in current:
-            close = difflib.get_close_matches(key, current, n=1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise UnknownName(f"{origin}: {key} is not a config key of {flavour}{hint}")
+            similar = difflib.get_close_matches(key, current, n=1)
+            hint = f"; did you mean {similar[0]}?" if similar else ""
+            raise UnknownNameError(f"{origin}: {key} is not a config key of {flavour}{hint}")
         try:
-            checked[key] = _like(current[key], value)
+            checked[key] = _coerce(current[key], value)
         except (ValueError, TypeError, SyntaxError, OverflowError):
             message = f"{key} must be like {current[key]!r}, not {reprlib.repr(value)}"
             raise SettingsError(f"{origin}: {message}") from None
     _assign(checked)
 
 
-def _like(old: Any, new: Any) -> Any:
+def _coerce(old: Any, new: Any) -> Any:
     """`new` in the type of `old`. Whole numbers serve as floats, and tuples as lists."""
     if isinstance(old, str):
         quoted = isinstance(new, str) and new.startswith(("'", '"'))

@@ -14,7 +14,7 @@ class Flavour(enum.StrEnum):
     FRTF = "Faster-RCNN_TF"
 
 
-def _in_both_phases(**values: Any) -> dict[str, Any]:
+def _train_and_test(**values: Any) -> dict[str, Any]:
     return {f"{phase}.{key}": values[key] for phase in ("TRAIN", "TEST") for key in values}
 
 
@@ -24,8 +24,8 @@ _COMMON = {
     "PIXEL_MEANS": np.array([[[102.9801, 115.9465, 122.7717]]]),
     "RNG_SEED": 3,
     "USE_GPU_NMS": True,
-    **_in_both_phases(SCALES=[600], MAX_SIZE=1000, BBOX_REG=True, HAS_RPN=False),
-    **_in_both_phases(RPN_NMS_THRESH=0.7),
+    **_train_and_test(SCALES=[600], MAX_SIZE=1000, BBOX_REG=True, HAS_RPN=False),
+    **_train_and_test(RPN_NMS_THRESH=0.7),
     "TRAIN.BATCH_SIZE": 128,
     "TRAIN.FG_FRACTION": 0.25,
     "TRAIN.FG_THRESH": 0.5,
@@ -57,7 +57,7 @@ _PY = {
     "DEDUP_BOXES": 1 / 16,
     "EPS": 1e-14,
     "GPU_ID": 0,
-    **_in_both_phases(PROPOSAL_METHOD="selective_search", RPN_MIN_SIZE=16),
+    **_train_and_test(PROPOSAL_METHOD="selective_search", RPN_MIN_SIZE=16),
     "TRAIN.IMS_PER_BATCH": 2,
     "TRAIN.ASPECT_GROUPING": True,
     "TRAIN.USE_PREFETCH": False,
@@ -78,7 +78,7 @@ _FRTF = {
     **_PY,
     **_TENSORFLOW_SOLVER,
     "IS_MULTISCALE": False,
-    **_in_both_phases(DEBUG_TIMELINE=False),
+    **_train_and_test(DEBUG_TIMELINE=False),
     "TRAIN.STEPSIZE": 50000,
     "TRAIN.SNAPSHOT_PREFIX": "VGGnet_fast_rcnn",
     "TEST.HAS_RPN": True,
@@ -93,7 +93,7 @@ _TF = {
     "POOLING_SIZE": 7,
     "RPN_CHANNELS": 512,
     "USE_E2E_TF": True,
-    **_in_both_phases(PROPOSAL_METHOD="gt"),
+    **_train_and_test(PROPOSAL_METHOD="gt"),
     "TRAIN.HAS_RPN": True,
     "TRAIN.IMS_PER_BATCH": 1,
     "TRAIN.ASPECT_GROUPING": False,
@@ -120,7 +120,7 @@ _TF = {
 
 
 def defaults(flavour: Flavour) -> dict[str, Any]:
-    """By dotted key. The working directory stands where the original's checkout did."""
+    """A flavour's defaults by dotted key. The working directory stands in for its checkout."""
     root = os.getcwd()
     paths = {"ROOT_DIR": root, "DATA_DIR": os.path.join(root, "data")}
     if flavour != Flavour.TF:

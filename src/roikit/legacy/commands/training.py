@@ -1,30 +1,31 @@
 """The commands that train."""
 
-import argparse
 import os
 import secrets
 import shutil
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from roikit.errors import SettingsError
 from roikit.legacy import config
-from roikit.legacy.commands.parser import Parser, configure, device_of
-from roikit.legacy.commands.testing import write_proposals
-from roikit.legacy.config import cfg, get_output_dir
+from roikit.legacy.commands.evaluation import write_proposals
+from roikit.legacy.commands.parser import configure, device_of, network_parser
+from roikit.legacy.config import Flavour, cfg, get_output_dir
 from roikit.legacy.datasets.factory import get_imdb
-from roikit.legacy.defaults import Flavour
+from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.roidb import combined_roidb, filter_roidb, get_roidb
-from roikit.legacy.train.entry_points import FAST_RCNN_STEP, RPN_STEP
+from roikit.legacy.train.entry_points import FAST_RCNN_CFG, RPN_CFG
 from roikit.utils.console import say, warn
 from roikit.utils.files import atomic
 
 if TYPE_CHECKING:
+    from roikit.legacy.train.session import Session
     from roikit.legacy.train.solver_file import SolverFile
 
 _WEIGHTS_HELP = "a file, or imagenet for timm's; by default random"
 _PUBLISHED_SOLVER = """
-    train_net: "{net}/{step}_train.pt"  snapshot_prefix: "{prefix}"  display: 20
+    train_net: "{net}/{stage}_train.pt"  snapshot_prefix: "{prefix}_{kind}"  display: 20
     base_lr: 0.001  lr_policy: "step"  gamma: 0.1  stepsize: {stepsize}
     momentum: 0.9  weight_decay: 0.0005
 """
@@ -32,24 +33,20 @@ _PUBLISHED_SOLVER = """
 
 def train_net(arguments: Sequence[str]) -> None:
     """Train as py-faster-rcnn does from a --solver, or as Faster-RCNN_TF does a --network."""
-    parser = Parser("train_net", train_net.__doc__)
+    parser = network_parser(train_net, "voc_2007_trainval")
     parser.add_argument("--solver", help="a Caffe solver file")
     parser.add_argument("--network", choices=["VGGnet_train"])
     parser.add_argument("--iters", type=int, help="by default 40000, or 70000 with --network")
     parser.add_argument("--weights", help=_WEIGHTS_HELP)
     parser.add_argument("--rand", action="store_true", help="take a random seed")
-    parser.add_imdb("voc_2007_trainval")
-    parser.add_device()
-    parser.add_config()
-    parsed = parser.read(arguments)
+    parsed = parser.parse_or_help(arguments)
     if not (parsed.solver or parsed.network):
         parser.error("give --solver or --network")
 
-    from roikit.legacy.train.session import Session
     from roikit.legacy.train.solver_file import read_solver
 
     configure(parsed, Flavour.FRTF if parsed.network else Flavour.PY)
-    solver = _from_config("vgg16") if parsed.network else read_solver(parsed.solver)
+    solver = _solver_from_cfg("vgg16") if parsed.network else read_solver(parsed.solver)
     if parsed.network and parsed.solver:
         solver.ignored.append("--solver")
     if parsed.rand:
@@ -58,57 +55,43 @@ def train_net(arguments: Sequence[str]) -> None:
         warn("this network has an RPN, so TRAIN.HAS_RPN is turned on; is --cfg missing?")
         cfg.TRAIN.update(HAS_RPN=True, PROPOSAL_METHOD="gt", IMS_PER_BATCH=1)
     imdb, roidb = combined_roidb(parsed.imdb)
-    session = Session(
-        solver, filter_roidb(roidb), get_output_dir(imdb), parsed.weights, device=device_of(parsed)
-    )
-    usual = 70000 if parsed.network else 40000
-    _report(session.train(usual if parsed.iters is None else parsed.iters, resume=False))
+    session = _session(parsed, solver, roidb, get_output_dir(imdb), parsed.weights)
+    iters = (70000 if parsed.network else 40000) if parsed.iters is None else parsed.iters
+    for path in session.train(iters, resume=False):
+        print(f"Wrote snapshot to: {path}")
 
 
 def trainval_net(arguments: Sequence[str]) -> None:
     """Train as tf-faster-rcnn does: with validation losses, resuming by itself."""
-    parser = Parser("trainval_net", trainval_net.__doc__)
-    parser.add_argument(
-        "--net", default="res50", choices=["vgg16", "res50", "res101", "res152", "mobile"]
-    )
+    parser = network_parser(trainval_net, "voc_2007_trainval")
+    networks = ["vgg16", "res50", "res101", "res152", "mobile"]
+    parser.add_argument("--net", default="res50", choices=networks)
     parser.add_argument("--weight", "--weights", help=_WEIGHTS_HELP)
     parser.add_argument("--iters", type=int, default=70000)
     parser.add_argument("--imdbval", default="voc_2007_test", help="for the validation losses")
     parser.add_argument("--tag", help="the last folder of the output")
-    parser.add_imdb("voc_2007_trainval")
-    parser.add_device()
-    parser.add_config()
-    parsed = parser.read(arguments)
-
-    from roikit.legacy.train.session import Session
+    parsed = parser.parse_or_help(arguments)
 
     configure(parsed, Flavour.TF)
     imdb, roidb = combined_roidb(parsed.imdb)
-    with config.changed({"TRAIN.USE_FLIPPED": False}):
+    with config.override({"TRAIN.USE_FLIPPED": False}):
         val_roidb = filter_roidb(combined_roidb(parsed.imdbval)[1])
-    folder, solver = get_output_dir(imdb, parsed.tag), _from_config(parsed.net)
-    session = Session(
-        solver, filter_roidb(roidb), folder, parsed.weight, val_roidb, device_of(parsed)
-    )
-    _report(session.train(parsed.iters, resume=True))
+    folder, solver = get_output_dir(imdb, parsed.tag), _solver_from_cfg(parsed.net)
+    session = _session(parsed, solver, roidb, folder, parsed.weight)
+    session.val_roidb = val_roidb
+    for path in session.train(parsed.iters, resume=True):
+        print(f"Wrote snapshot to: {path}")
 
 
 def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
     """Four-stage alternating training. Repeating the command resumes it."""
-    parser = Parser("train_faster_rcnn_alt_opt", train_faster_rcnn_alt_opt.__doc__)
+    parser = network_parser(train_faster_rcnn_alt_opt, "voc_2007_trainval")
     parser.add_argument("--net_name", required=True, help="ZF, VGG_CNN_M_1024 or VGG16")
     parser.add_argument("--weights", help=_WEIGHTS_HELP)
     parser.add_argument(
-        "--iters",
-        type=int,
-        nargs="+",
-        default=[80000, 40000],
-        help="for 1, 2 or all 4 steps in turn",
+        "--iters", type=int, nargs="+", default=[80000, 40000], help="1, 2 or 4 counts, by stage"
     )
-    parser.add_imdb("voc_2007_trainval")
-    parser.add_device()
-    parser.add_config()
-    parsed = parser.read(arguments)
+    parsed = parser.parse_or_help(arguments)
     if 4 % len(parsed.iters):
         raise SettingsError("--iters takes 1, 2 or 4 numbers")
     configure(parsed, Flavour.PY)
@@ -118,56 +101,52 @@ def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
     iters, weights = iter(parsed.iters * 4), parsed.weights
     for infix in ("stage1", "stage2"):
         cfg.TRAIN.SNAPSHOT_INFIX = infix
-        with config.changed(RPN_STEP):
-            rpn = _alternating_step(parsed, "rpn", weights, next(iters))
+        with config.override(RPN_CFG):
+            rpn = _train_stage(parsed, "rpn", weights, next(iters))
         proposals = f"{os.path.splitext(rpn)[0]}_proposals.pkl"
         if not os.path.exists(proposals) or os.path.getmtime(proposals) < os.path.getmtime(rpn):
             write_proposals(Detector.load(rpn, device_of(parsed)), get_imdb(parsed.imdb), proposals)
-        with config.changed(FAST_RCNN_STEP):
-            start = weights if infix == "stage1" else rpn
-            weights = _alternating_step(parsed, "fast_rcnn", start, next(iters), proposals)
-    final = os.path.join(
-        os.path.dirname(weights), f"{parsed.net_name}_faster_rcnn_final.safetensors"
-    )
+        with config.override(FAST_RCNN_CFG):
+            initial = weights if infix == "stage1" else rpn
+            weights = _train_stage(parsed, "fast_rcnn", initial, next(iters), proposals)
+    name = f"{parsed.net_name}_faster_rcnn_final.safetensors"
+    final = os.path.join(os.path.dirname(weights), name)
     with atomic(final) as scratch:
         shutil.copyfile(weights, scratch)
     print(f"Final model: {final}")
 
 
-def _alternating_step(
-    parsed: argparse.Namespace,
-    kind: str,
-    weights: str | None,
-    iters: int,
-    proposals: str | None = None,
+def _train_stage(
+    parsed: Namespace, kind: str, weights: str | None, iters: int, proposals: str | None = None
 ) -> str:
-    from roikit.legacy.train.session import Session
+    """Train one "rpn" or "fast_rcnn" stage, and return its snapshot's path."""
     from roikit.legacy.train.solver_file import parse_solver, read_solver
 
-    step, net = f"{cfg.TRAIN.SNAPSHOT_INFIX}_{kind}", parsed.net_name
+    stage, net = f"{cfg.TRAIN.SNAPSHOT_INFIX}_{kind}", parsed.net_name
     schedule, stepsize = ("60k80k", 60000) if kind == "rpn" else ("30k40k", 30000)
-    file = os.path.join(cfg.MODELS_DIR, net, "faster_rcnn_alt_opt", f"{step}_solver{schedule}.pt")
+    file = os.path.join(cfg.MODELS_DIR, net, "faster_rcnn_alt_opt", f"{stage}_solver{schedule}.pt")
     if os.path.exists(file):
         solver = read_solver(file)
     else:
         say(f"There is no {file}, so the published solver settings are used")
-        facts = {"net": net, "step": step, "prefix": f"{net.lower()}_{kind}", "stepsize": stepsize}
-        solver = parse_solver(_PUBLISHED_SOLVER.format(**facts), "--net_name")
+        fields = {"net": net, "stage": stage, "prefix": net.lower(), "kind": kind}
+        solver = parse_solver(_PUBLISHED_SOLVER.format(**fields, stepsize=stepsize), "--net_name")
     roidb, imdb = get_roidb(parsed.imdb, proposals)
-    session = Session(
-        solver, filter_roidb(roidb), get_output_dir(imdb), weights, device=device_of(parsed)
-    )
+    session = _session(parsed, solver, roidb, get_output_dir(imdb), weights)
     return session.train(iters, resume=True, only_last=True)[-1]
 
 
-def _from_config(preset: str) -> "SolverFile":
-    """The TensorFlow ports have no solver file: `cfg` holds those settings too."""
+def _session(
+    parsed: Namespace, solver: "SolverFile", roidb: Roidb, folder: str, weights: str | None
+) -> "Session":
+    from roikit.legacy.train.session import Session
+
+    return Session(solver, filter_roidb(roidb), folder, weights, device=device_of(parsed))
+
+
+def _solver_from_cfg(preset: str) -> "SolverFile":
+    """A solver for the TensorFlow ports, which keep the optimiser's settings in `cfg`."""
     from roikit.legacy.train.solver_file import SolverFile
     from roikit.training.stages import SCHEMES
 
     return SolverFile({"preset": preset}, SCHEMES["end-to-end"][0], cfg.TRAIN.SNAPSHOT_PREFIX, [])
-
-
-def _report(snapshots: list[str]) -> None:
-    for path in snapshots:
-        print(f"Wrote snapshot to: {path}")

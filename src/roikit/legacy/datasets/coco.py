@@ -13,10 +13,9 @@ from pycocotools.cocoeval import COCOeval
 from roikit.datasets.classic import ClassicName
 from roikit.datasets.formats.coco import read_json
 from roikit.errors import DataError
+from roikit.legacy.box_ops import to_edges, xyxy_to_xywh
 from roikit.legacy.config import cfg
-from roikit.legacy.datasets.imdb import Entry, Roidb, dense, ground_truth, imdb
-from roikit.legacy.datasets.pascal_voc import BACKGROUND
-from roikit.legacy.geometry import edges, xyxy_to_xywh
+from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, imdb, to_dense
 from roikit.roidb import classic_files
 from roikit.targets.match import covered
 from roikit.utils.files import write_text
@@ -32,17 +31,11 @@ class coco(imdb):
         self._COCO.createIndex()
         categories = self._COCO.loadCats(self._COCO.getCatIds())
         self._classes = (BACKGROUND, *(category["name"] for category in categories))
-        self._class_to_ind = {name: number for number, name in enumerate(self._classes)}
+        self._class_to_ind = {name: label for label, name in enumerate(self._classes)}
         self._class_to_coco_cat_id = {category["name"]: category["id"] for category in categories}
         self._image_index = self._load_image_set_index()
         self._roidb_handler = self.gt_roidb
-        self.config = {
-            "top_k": 2000,
-            "use_salt": True,
-            "cleanup": True,
-            "crowd_thresh": 0.7,
-            "min_size": 2,
-        }
+        self.config = {"top_k": 2000, "crowd_thresh": 0.7, **BASE_CONFIG}
 
     def image_id_at(self, i: int) -> Any:
         return self._image_index[i]
@@ -52,11 +45,11 @@ class coco(imdb):
 
     def image_path_from_index(self, index: int) -> str:
         folder = self._classic_name().coco_images(cfg.DATA_DIR)
-        usual = folder / f"COCO_{folder.name}_{index:012}.jpg"
-        for path in (usual, folder / self._COCO.imgs[index].get("file_name", usual.name)):
+        standard = folder / f"COCO_{folder.name}_{index:012}.jpg"
+        for path in (standard, folder / self._COCO.imgs[index].get("file_name", standard.name)):
             if path.exists():
                 return str(path)
-        raise DataError.of("missing-image", usual, "no such image")
+        raise DataError.of("missing-image", standard, "no such image")
 
     def gt_roidb(self) -> Roidb:
         return [self._load_coco_annotation(index) for index in self._image_index]
@@ -77,12 +70,11 @@ class coco(imdb):
         if not self.config["cleanup"]:
             write_text(os.path.join(output_dir or "output", name), json.dumps(results))
         if self._has_labels():
-            scorer = COCOeval(
-                self._COCO, self._COCO.loadRes(results) if results else COCO(), "bbox"
-            )
-            scorer.evaluate()
-            scorer.accumulate()
-            scorer.summarize()
+            detections = self._COCO.loadRes(results) if results else COCO()
+            evaluator = COCOeval(self._COCO, detections, "bbox")
+            evaluator.evaluate()
+            evaluator.accumulate()
+            evaluator.summarize()
 
     def _classic_name(self) -> ClassicName:
         return ClassicName("coco", self._year, self._image_set)
@@ -98,31 +90,30 @@ class coco(imdb):
 
     def _load_coco_annotation(self, index: int) -> Entry:
         image, annotations = self._COCO.imgs[index], self._COCO.imgToAnns[index]
-        written = np.reshape([own["bbox"] for own in annotations], (-1, 4))
-        start = written[:, :2].clip(min=0)
+        xywh = np.reshape([ann["bbox"] for ann in annotations], (-1, 4))
+        start = xywh[:, :2].clip(min=0)
         last_pixel = (image["width"] - 1, image["height"] - 1)
-        end = np.minimum(start + (written[:, 2:] - 1).clip(min=0), last_pixel)
-        areas = np.array([own.get("area", np.prod(own["bbox"][2:])) for own in annotations])
+        end = np.minimum(start + (xywh[:, 2:] - 1).clip(min=0), last_pixel)
+        areas = np.array([ann.get("area", np.prod(ann["bbox"][2:])) for ann in annotations])
         kept = (areas > 0) & (end >= start).all(axis=1)
 
-        objects = [own for own, keep in zip(annotations, kept, strict=True) if keep]
-        classes = [
-            self._class_to_ind[self._COCO.cats[own["category_id"]]["name"]] for own in objects
-        ]
-        entry = ground_truth(np.hstack([start, end])[kept], classes, areas[kept], self.num_classes)
-        _set_aside(entry, np.array([own.get("iscrowd", 0) for own in objects], bool))
+        objects = [ann for ann, keep in zip(annotations, kept, strict=True) if keep]
+        names = [self._COCO.cats[ann["category_id"]]["name"] for ann in objects]
+        classes = [self._class_to_ind[name] for name in names]
+        entry = self._gt_entry(np.hstack([start, end])[kept], classes, areas[kept])
+        _mark_ignored(entry, np.array([ann.get("iscrowd", 0) for ann in objects], bool))
         return {**entry, "width": image["width"], "height": image["height"]}
 
     def _roidb_from_proposals(self, method: str) -> Roidb:
         proposals = [self._load_proposals(method, i) for i in range(self.num_images)]
         if not self._has_labels():
             return self.create_roidb_from_box_list(proposals, None)
-        objects = self.gt_roidb()
-        roidb = self.merge_roidbs(objects, self.create_roidb_from_box_list(proposals, objects))
+        gt_roidb = self.gt_roidb()
+        roidb = self.merge_roidbs(gt_roidb, self.create_roidb_from_box_list(proposals, gt_roidb))
         for entry in roidb:
-            crowds = edges(entry["boxes"][dense(entry["gt_overlaps"]).max(axis=1) < 0])
-            inside = covered(edges(entry["boxes"]), crowds, self.config["crowd_thresh"])
-            _set_aside(entry, inside & (entry["gt_classes"] == 0))
+            crowds = to_edges(entry["boxes"][to_dense(entry["gt_overlaps"]).max(axis=1) < 0])
+            inside = covered(to_edges(entry["boxes"]), crowds, self.config["crowd_thresh"])
+            _mark_ignored(entry, inside & (entry["gt_classes"] == 0))
         return roidb
 
     def _load_proposals(self, method: str, i: int) -> np.ndarray:
@@ -135,10 +126,10 @@ class coco(imdb):
 
     def _results(self, all_boxes: Any) -> list[dict[str, Any]]:
         results = []
-        for number, name in enumerate(self.classes[1:], 1):
+        for label, name in enumerate(self.classes[1:], 1):
             category = self._class_to_coco_cat_id[name]
-            for index, found in zip(self.image_index, all_boxes[number], strict=True):
-                rows = np.reshape(found, (-1, 5)).astype(np.float64)
+            for index, dets in zip(self.image_index, all_boxes[label], strict=True):
+                rows = np.reshape(dets, (-1, 5)).astype(np.float64)
                 results += [
                     {"image_id": index, "category_id": category, "bbox": box, "score": score}
                     for *box, score in np.hstack([xyxy_to_xywh(rows), rows[:, 4:]]).tolist()
@@ -146,9 +137,9 @@ class coco(imdb):
         return results
 
 
-def _set_aside(entry: Entry, rows: np.ndarray) -> None:
-    """An overlap of -1 with every class keeps a row from being sampled."""
+def _mark_ignored(entry: Entry, rows: np.ndarray) -> None:
+    """Give `rows` an overlap of -1 with every class, so that they are never sampled."""
     if rows.any():
-        overlaps = dense(entry["gt_overlaps"])
+        overlaps = to_dense(entry["gt_overlaps"])
         overlaps[rows] = -1
         entry["gt_overlaps"] = scipy.sparse.csr_matrix(overlaps)

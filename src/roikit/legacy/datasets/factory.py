@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from roikit.legacy.config import UnknownName
+from roikit.legacy.config import UnknownNameError
 from roikit.legacy.datasets.coco import coco
 from roikit.legacy.datasets.imdb import imdb
 from roikit.legacy.datasets.pascal_voc import pascal_voc
@@ -28,7 +28,7 @@ __sets |= {
 
 def get_imdb(name: str) -> imdb:
     if name not in __sets:
-        raise UnknownName(f"Unknown dataset: {name}; register it in datasets.factory.__sets")
+        raise UnknownNameError(f"Unknown dataset: {name}; register it in datasets.factory.__sets")
     return __sets[name]()
 
 

@@ -1,6 +1,7 @@
 """The base class of image databases. A roidb is a list with one dict for each image."""
 
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,15 +11,19 @@ import scipy.sparse
 from roikit import boxes as core
 from roikit import images
 from roikit.errors import RoikitError, SettingsError
+from roikit.legacy.box_ops import to_edges
 from roikit.legacy.config import cfg
-from roikit.legacy.geometry import edges
 from roikit.metrics import recall
 from roikit.roidb.classic_files import TO_EDGES
 from roikit.targets.match import match
 from roikit.utils.console import warn
+from roikit.utils.files import atomic
 
 Entry = dict[str, Any]
 Roidb = list[Entry]
+
+BACKGROUND = "__background__"
+BASE_CONFIG = {"cleanup": True, "use_salt": True, "min_size": 2}
 
 _RECALL_SIZES = {
     **recall.SIZES,
@@ -51,8 +56,7 @@ class imdb:
 
     @property
     def num_classes(self) -> int:
-        """The background is counted."""
-        return len(self._classes)
+        return len(self._classes)  # with the background
 
     @property
     def image_index(self) -> list[Any]:
@@ -78,7 +82,7 @@ class imdb:
 
     @property
     def cache_path(self) -> str:
-        """For subclasses. These classes keep nothing there, so nothing can go stale."""
+        """A cache folder for subclasses. Ours keep nothing there, so nothing can go stale."""
         folder = os.path.abspath(os.path.join(cfg.DATA_DIR, "cache"))
         os.makedirs(folder, exist_ok=True)
         return folder
@@ -99,7 +103,7 @@ class imdb:
         return i
 
     def evaluate_detections(self, all_boxes: Any, output_dir: str | None = None) -> None:
-        """`all_boxes[class][image]` is (N, 5): boxes and scores."""
+        """Score `all_boxes[class][image]`, each (N, 5) boxes and scores."""
         raise NotImplementedError
 
     def competition_mode(self, on: bool) -> None:
@@ -107,11 +111,11 @@ class imdb:
         self.config.update(use_salt=not on, cleanup=not on)
 
     def append_flipped_images(self) -> None:
-        """Entry N + i mirrors entry i. A second call changes nothing."""
+        """Append a mirrored copy of every entry. A second call changes nothing."""
         if any(entry.get("flipped") for entry in self.roidb):
             return
         for i, (entry, width) in enumerate(zip(self.roidb[:], self._get_widths(), strict=True)):
-            mirrored = core.mirror(edges(entry["boxes"]), width) - TO_EDGES
+            mirrored = core.mirror(to_edges(entry["boxes"]), width) - TO_EDGES
             if entry["boxes"].dtype.kind == "u" and (mirrored < 0).any():
                 warn(f"{self.image_path_at(i)}: a box passes the right edge; its mirror is clipped")
                 mirrored = mirrored.clip(min=0)
@@ -123,6 +127,7 @@ class imdb:
     def create_roidb_from_box_list(
         self, box_list: Sequence[np.ndarray], gt_roidb: Roidb | None
     ) -> Roidb:
+        """A roidb of each image's (N, 4) proposals, with their overlaps with `gt_roidb`."""
         if len(box_list) != self.num_images:
             counts = f"{len(box_list)} images, but {self.name} has {self.num_images}"
             raise RoikitError(f"there are proposals for {counts}")
@@ -130,28 +135,22 @@ class imdb:
         for i, boxes in enumerate(box_list):
             classes, overlaps = np.zeros(len(boxes), np.int32), np.zeros(len(boxes))
             if gt_roidb is not None and len(gt_roidb[i]["boxes"]):
-                closest = match(core.iou(edges(gt_roidb[i]["boxes"]), edges(boxes)))
+                closest = match(core.iou(to_edges(gt_roidb[i]["boxes"]), to_edges(boxes)))
                 classes, overlaps = gt_roidb[i]["gt_classes"][closest.objects], closest.overlaps
-            roidb.append(
-                {
-                    "boxes": boxes,
-                    "gt_classes": np.zeros(len(boxes), np.int32),
-                    "gt_overlaps": overlap_matrix(classes, overlaps, self.num_classes),
-                    "flipped": False,
-                    "seg_areas": np.zeros(len(boxes), np.float32),
-                }
-            )
+            gt_overlaps = _overlap_matrix(classes, overlaps, self.num_classes)
+            zeros = np.zeros(len(boxes))
+            roidb.append(_entry(boxes, zeros, gt_overlaps, zeros))
         return roidb
 
     @staticmethod
     def merge_roidbs(a: Roidb, b: Roidb) -> Roidb:
-        """Appends each entry's rows of `b` to those of `a`, and returns `a`."""
-        for first, second in zip(a, b, strict=True):
+        """Append each entry's rows of `b` to those of `a`, and return `a`."""
+        for entry, extra in zip(a, b, strict=True):
             for key in ("boxes", "gt_classes", "seg_areas"):
-                if key in first:
-                    first[key] = np.concatenate([first[key], second[key]])
-            both = [first["gt_overlaps"], second["gt_overlaps"]]
-            first["gt_overlaps"] = scipy.sparse.vstack(both, format="csr")
+                if key in entry:
+                    entry[key] = np.concatenate([entry[key], extra[key]])
+            both = [entry["gt_overlaps"], extra["gt_overlaps"]]
+            entry["gt_overlaps"] = scipy.sparse.vstack(both, format="csr")
         return a
 
     def evaluate_recall(
@@ -161,53 +160,64 @@ class imdb:
         area: str = "all",
         limit: int | None = None,
     ) -> dict[str, Any]:
-        """How many objects the roidb's proposals, or `candidate_boxes`, cover."""
+        """The recall of the roidb's proposals, or of `candidate_boxes`, at each IoU threshold."""
         if area not in _RECALL_SIZES:
             raise SettingsError(f"area must be one of {', '.join(_RECALL_SIZES)}, not {area!r}")
-        covered, missed = [np.empty(0)], 0
+        best_overlaps, num_missed = [np.empty(0)], 0
         for i, entry in enumerate(self.roidb):
             unflipped = entry if "seg_areas" in entry else self.roidb[i - len(self.roidb) // 2]
-            objects = (entry["gt_classes"] > 0) & (dense(entry["gt_overlaps"]).max(axis=1) == 1)
+            objects = (entry["gt_classes"] > 0) & (to_dense(entry["gt_overlaps"]).max(axis=1) == 1)
             objects &= recall.within(unflipped["seg_areas"], _RECALL_SIZES[area])
-            own = entry["boxes"][entry["gt_classes"] == 0]
-            proposals = edges(own if candidate_boxes is None else candidate_boxes[i])[:limit]
+            candidates = proposals_of(entry) if candidate_boxes is None else candidate_boxes[i]
+            proposals = to_edges(candidates)[:limit]
             if len(proposals):
-                covered.append(recall.best_overlaps(edges(entry["boxes"][objects]), proposals))
+                best_overlaps.append(
+                    recall.best_overlaps(to_edges(entry["boxes"][objects]), proposals)
+                )
             else:
-                missed += objects.sum()  # counted, but not listed among the overlaps
-        overlaps = np.sort(np.concatenate(covered))
+                num_missed += objects.sum()  # counted, but not listed among the overlaps
+        overlaps = np.sort(np.concatenate(best_overlaps))
         thresholds = recall.THRESHOLDS.copy() if thresholds is None else thresholds
-        recalls = recall.recalls(np.append(overlaps, np.full(missed, -1)), thresholds)
-        return {
-            "ar": recalls.mean(),
-            "recalls": recalls,
-            "thresholds": thresholds,
-            "gt_overlaps": overlaps,
-        }
+        recalls = recall.recalls(np.append(overlaps, np.full(num_missed, -1)), thresholds)
+        ar = recalls.mean()
+        return {"ar": ar, "recalls": recalls, "thresholds": thresholds, "gt_overlaps": overlaps}
+
+    def _gt_entry(self, boxes: np.ndarray, classes: Any, areas: Any) -> Entry:
+        """The roidb entry of (G, 4) inclusive ground-truth boxes, truncated to whole pixels."""
+        dtype = np.uint16 if boxes.max(initial=0) < 2**16 else np.uint32
+        gt_overlaps = _overlap_matrix(np.array(classes, int), np.ones(len(boxes)), self.num_classes)
+        return _entry(boxes.astype(dtype), classes, gt_overlaps, areas)
 
     def _get_widths(self) -> list[int]:
         return [images.read_header(self.image_path_at(i)).size[0] for i in range(self.num_images)]
 
 
-def ground_truth(boxes: np.ndarray, classes: Any, areas: Any, num_classes: int) -> Entry:
-    """An entry for (G, 4) inclusive `boxes`, whose fractions are cut off."""
-    labels = np.array(classes, np.int32)
+def to_dense(overlaps: Any) -> np.ndarray:
+    return overlaps.toarray() if scipy.sparse.issparse(overlaps) else np.asarray(overlaps)
+
+
+def proposals_of(entry: Entry) -> np.ndarray:
+    return entry["boxes"][entry["gt_classes"] == 0]
+
+
+def write_pickle(path: str, value: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(pickle.dumps(value))
+
+
+def _entry(boxes: np.ndarray, classes: Any, gt_overlaps: Any, areas: Any) -> Entry:
     return {
-        "boxes": boxes.astype(np.uint16 if boxes.max(initial=0) < 2**16 else np.uint32),
-        "gt_classes": labels,
-        "gt_overlaps": overlap_matrix(labels, np.ones(len(labels)), num_classes),
+        "boxes": boxes,
+        "gt_classes": np.array(classes, np.int32),
+        "gt_overlaps": gt_overlaps,
         "flipped": False,
         "seg_areas": np.array(areas, np.float32),
     }
 
 
-def overlap_matrix(classes: np.ndarray, overlaps: np.ndarray, num_classes: int) -> Any:
+def _overlap_matrix(classes: np.ndarray, overlaps: np.ndarray, num_classes: int) -> Any:
     """Sparse (N, K): each row's overlap, in the column of its class."""
-    touching = overlaps > 0
-    starts = np.concatenate([[0], np.cumsum(touching)])
-    columns = (overlaps[touching].astype(np.float32), classes[touching], starts)
+    nonzero = overlaps > 0
+    row_starts = np.concatenate([[0], np.cumsum(nonzero)])
+    columns = (overlaps[nonzero].astype(np.float32), classes[nonzero], row_starts)
     return scipy.sparse.csr_matrix(columns, shape=(len(overlaps), num_classes))
-
-
-def dense(overlaps: Any) -> np.ndarray:
-    return overlaps.toarray() if scipy.sparse.issparse(overlaps) else np.asarray(overlaps)

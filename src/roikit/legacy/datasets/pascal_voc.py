@@ -1,7 +1,6 @@
 """PASCAL VOC devkits, and any dataset laid out like one."""
 
 import os
-import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,17 +14,14 @@ from roikit import boxes
 from roikit.datasets import classic, repair
 from roikit.datasets.discovery import splits
 from roikit.datasets.discovery.tree import Tree
-from roikit.errors import DataError, Problem, SettingsError
+from roikit.errors import DataError, Problem, RoikitError, SettingsError
 from roikit.legacy import config
-from roikit.legacy.config import cfg
-from roikit.legacy.datasets.imdb import Entry, Roidb, ground_truth, imdb
+from roikit.legacy.config import Flavour, cfg
+from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, imdb, write_pickle
 from roikit.legacy.datasets.voc_eval import read_annotation, voc_eval
-from roikit.legacy.defaults import Flavour
 from roikit.roidb import class_names, classic_files
 from roikit.utils.console import warn, warn_about
-from roikit.utils.files import as_file_name, atomic, write_text
-
-BACKGROUND = "__background__"
+from roikit.utils.files import as_file_name, write_text
 
 
 class pascal_voc(imdb):
@@ -43,28 +39,21 @@ class pascal_voc(imdb):
         is_py = config.flavour == Flavour.PY
         self._roidb_handler = self.selective_search_roidb if is_py else self.gt_roidb
         self._salt, self._comp_id = str(uuid.uuid4()), "comp4"
-        self.config = {
-            "cleanup": True,
-            "use_salt": True,
-            "use_diff": use_diff,
-            "matlab_eval": False,
-            "rpn_file": None,
-            "min_size": 2,
-        }
+        self.config = {"use_diff": use_diff, "matlab_eval": False, "rpn_file": None} | BASE_CONFIG
 
-    # These are found on first use, so a subclass that assigns its own never pays for them.
+    # Computed on first use, so a subclass that assigns its own never pays for them.
     @cached_property
     def _classes(self) -> Sequence[str]:  # type: ignore[override]
         files = Tree().files(Path(self._data_path, "Annotations"), ".xml")
-        found = {label.name for file in files for label in read_annotation(file).labels}
-        return (BACKGROUND, *classic.voc_classes(sorted(found)))
+        names = {label.name for file in files for label in read_annotation(file).labels}
+        return (BACKGROUND, *classic.voc_classes(sorted(names)))
 
     @cached_property
     def _class_to_ind(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
+        return {name: class_index for class_index, name in enumerate(self.classes)}
 
     @cached_property
-    def _mended(self) -> list[Problem]:
+    def _repairs(self) -> list[Problem]:
         return []
 
     def image_path_at(self, i: int) -> str:
@@ -79,8 +68,8 @@ class pascal_voc(imdb):
 
     def gt_roidb(self) -> Roidb:
         roidb = [self._load_pascal_annotation(index) for index in self.image_index]
-        warn_about(self._mended)
-        self._mended.clear()
+        warn_about(self._repairs)
+        self._repairs.clear()
         return roidb
 
     def rpn_roidb(self) -> Roidb:
@@ -110,30 +99,32 @@ class pascal_voc(imdb):
         return splits.read_ids(self._image_set_file())
 
     def _load_pascal_annotation(self, index: str) -> Entry:
-        entry = read_annotation(os.path.join(self._data_path, "Annotations", f"{index}.xml"))
+        annotation = read_annotation(os.path.join(self._data_path, "Annotations", f"{index}.xml"))
         try:
             image = Path(self.image_path_from_index(index))
         except DataError:  # labels can be read, though not checked, without it
-            _, labels = repair.without_image(entry, self._mended)
+            _, labels = repair.without_image(annotation, self._repairs)
         else:
-            _, labels = repair.against_image(replace(entry, image=image), self._mended)
-        labels = [own for own in labels if self.config["use_diff"] or not own.difficult]
+            _, labels = repair.against_image(replace(annotation, image=image), self._repairs)
+        labels = [label for label in labels if self.config["use_diff"] or not label.difficult]
 
-        numbers = {class_names.key(name): number for name, number in self._class_to_ind.items()}
+        index_of = {
+            class_names.key(name): class_index for name, class_index in self._class_to_ind.items()
+        }
         for label in labels:
-            if class_names.key(label.name) not in numbers:
-                message = f"the class {label.name!r} is not among {', '.join(numbers)}"
-                raise DataError.of("bad-label", entry.source, message)
+            if class_names.key(label.name) not in index_of:
+                message = f"the class {label.name!r} is not among {', '.join(index_of)}"
+                raise DataError.of("bad-label", annotation.source, message)
         corners = np.reshape([label.corners for label in labels], (-1, 4)).clip(min=0)
         inclusive = np.maximum(corners - classic_files.TO_EDGES, corners[:, [0, 1, 0, 1]])
-        classes = [numbers[class_names.key(label.name)] for label in labels]
-        return ground_truth(inclusive, classes, boxes.area(corners), self.num_classes)
+        classes = [index_of[class_names.key(label.name)] for label in labels]
+        return self._gt_entry(inclusive, classes, boxes.area(corners))
 
     def _with_ground_truth(self, load: Callable[[Roidb | None], Roidb]) -> Roidb:
         if self._image_set == "test" and int(self._year) != 2007:  # no labels were published
             return load(None)
-        objects = self.gt_roidb()
-        return self.merge_roidbs(objects, load(objects))
+        gt_roidb = self.gt_roidb()
+        return self.merge_roidbs(gt_roidb, load(gt_roidb))
 
     def _load_rpn_roidb(self, gt_roidb: Roidb | None) -> Roidb:
         if not self.config["rpn_file"]:
@@ -151,29 +142,29 @@ class pascal_voc(imdb):
 
     def _get_voc_results_file_template(self) -> str:
         folder = os.path.join(self._devkit_path, "results", f"VOC{self._year}", "Main")
-        start = os.path.join(folder, f"{self._get_comp_id()}_det_{self._image_set}_")
-        return _literal(start) + "{:s}.txt"
+        prefix = os.path.join(folder, f"{self._get_comp_id()}_det_{self._image_set}_")
+        return _escape_braces(prefix) + "{:s}.txt"
 
     def _results_file(self, class_name: str) -> str:
         return self._get_voc_results_file_template().format(as_file_name(class_name))
 
     def _write_voc_results_file(self, all_boxes: Any) -> None:
-        for number, name in enumerate(self.classes[1:], 1):
+        for class_index, name in enumerate(self.classes[1:], 1):
             lines = [
                 f"{index} {score:.3f} {x1 + 1:.1f} {y1 + 1:.1f} {x2 + 1:.1f} {y2 + 1:.1f}\n"
-                for index, found in zip(self.image_index, all_boxes[number], strict=True)
-                for x1, y1, x2, y2, score in np.asarray(found).tolist()
+                for index, dets in zip(self.image_index, all_boxes[class_index], strict=True)
+                for x1, y1, x2, y2, score in np.asarray(dets).tolist()
             ]
             write_text(self._results_file(name), "".join(lines))
 
     def _do_python_eval(self, output_dir: str = "output") -> None:
-        annotations = _literal(os.path.join(self._data_path, "Annotations", "")) + "{:s}.xml"
+        annotations = _escape_braces(os.path.join(self._data_path, "Annotations", "")) + "{:s}.xml"
         eleven_point = int(self._year) < 2010
         print(f"VOC07 metric? {'Yes' if eleven_point else 'No'}")
         aps = []
         for name in self.classes[1:]:
             recall, precision, ap = voc_eval(
-                _literal(self._results_file(name)),
+                _escape_braces(self._results_file(name)),
                 annotations,
                 self._image_set_file(),
                 name,
@@ -187,11 +178,17 @@ class pascal_voc(imdb):
         print(f"Mean AP = {np.mean(aps):.4f}")
 
 
-def write_pickle(path: str, value: object) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(pickle.dumps(value))
+def unify_classes(parts: list[imdb]) -> None:
+    """Give all the imdbs one class list, since a roidb's labels are only indices."""
+    if len({tuple(part.classes) for part in parts}) == 1:
+        return
+    if any(type(part) is not pascal_voc for part in parts):
+        raise RoikitError(f"{' and '.join(part.name for part in parts)} have different classes")
+    names = [name for part in parts for name in part.classes[1:]]
+    shared = (BACKGROUND, *classic.voc_classes(names))
+    for part in parts:
+        part._classes = shared
 
 
-def _literal(text: str) -> str:
-    """`text` as a format template that stands for itself."""
+def _escape_braces(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")

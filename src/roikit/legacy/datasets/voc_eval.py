@@ -18,16 +18,17 @@ from roikit.roidb import Objects, RoiDB, class_names
 from roikit.utils import limits
 from roikit.utils.files import StrPath, fingerprint, read_text
 
-_FROM_ORDINALS = (1, 1, 0, 0)
+_VOC_TO_EDGES = (1, 1, 0, 0)  # VOC counts pixels from 1
 
 
 def read_annotation(path: StrPath) -> Entry:
-    """Parsed once for as long as the file stays the same. The result is shared: do not alter it."""
-    return _parsed(Path(path), fingerprint(path))[0]
+    """An XML file's annotation, cached until the file changes. It is shared: do not alter it."""
+    return _parse_cached(Path(path), fingerprint(path))[0]
 
 
 def parse_rec(filename: StrPath) -> list[dict[str, Any]]:
-    entry, remarks = _parsed(Path(filename), fingerprint(filename))
+    """An XML file's objects as the originals' dicts, with boxes as written."""
+    annotation, extras = _parse_cached(Path(filename), fingerprint(filename))
     return [
         {
             "name": label.name,
@@ -36,7 +37,7 @@ def parse_rec(filename: StrPath) -> list[dict[str, Any]]:
             "difficult": int(label.difficult),
             "bbox": [int(value) if value.is_integer() else value for value in label.corners],
         }
-        for label, (pose, truncated) in zip(entry.labels, remarks, strict=True)
+        for label, (pose, truncated) in zip(annotation.labels, extras, strict=True)
     ]
 
 
@@ -57,39 +58,38 @@ def voc_eval(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Recall, precision and AP. The two paths are templates; nothing is kept in `cachedir`."""
     ids = list(dict.fromkeys(splits.read_ids(Path(imagesetfile))))
-    objects = [_objects(annopath.format(name), classname, use_diff) for name in ids]
+    objects = [_read_objects(annopath.format(name), classname, use_diff) for name in ids]
     db = RoiDB.of([classname], ids, np.zeros((len(ids), 2), np.int64), objects)
-    ranking = rank(db, _detections(detpath.format(classname), ids))
+    ranking = rank(db, _read_detections(detpath.format(classname), ids))
     recall, precision = Curve.of(ranking, object_counts(db)[0], ovthresh)
     return recall, precision, voc_ap(recall, precision, use_07_metric)
 
 
 @lru_cache(maxsize=50_000)
-def _parsed(file: Path, _fingerprint: tuple[int, ...]) -> tuple[Entry, list[list[str]]]:
+def _parse_cached(file: Path, _fingerprint: tuple[int, ...]) -> tuple[Entry, list[list[str]]]:
     """The labels, and each one's pose and truncation, which the core has no use for."""
-    entry = voc.read_file(file)
-    if entry is None:
+    annotation = voc.read_file(file)
+    if annotation is None:
         raise DataError.of("bad-xml", file, "its root is not <annotation>, so it is not VOC")
-    if entry.errors:
-        raise DataError(entry.errors)
-    remarks = [
+    if annotation.errors:
+        raise DataError(annotation.errors)
+    extras = [
         [voc.text_of(voc.children(element).get(tag)) for tag in ("pose", "truncated")]
         for element in voc.objects(voc.parse(file))
         for _ in voc.boxes_of(element)
     ]
-    return entry, remarks
+    return annotation, extras
 
 
-def _objects(file: str, classname: str, use_diff: bool) -> Objects:
-    records = [
-        own for own in parse_rec(file) if class_names.key(own["name"]) == class_names.key(classname)
-    ]
-    corners = np.reshape([own["bbox"] for own in records], (-1, 4)) - _FROM_ORDINALS
-    difficult = [own["difficult"] and not use_diff for own in records]
+def _read_objects(file: str, classname: str, use_diff: bool) -> Objects:
+    key = class_names.key(classname)
+    records = [record for record in parse_rec(file) if class_names.key(record["name"]) == key]
+    corners = np.reshape([record["bbox"] for record in records], (-1, 4)) - _VOC_TO_EDGES
+    difficult = [record["difficult"] and not use_diff for record in records]
     return Objects.of(corners, [0] * len(records), difficult)
 
 
-def _detections(file: str, ids: list[str]) -> list[Detections]:
+def _read_detections(file: str, ids: list[str]) -> list[Detections]:
     rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for number, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).splitlines(), 1):
         try:
@@ -98,7 +98,7 @@ def _detections(file: str, ids: list[str]) -> list[Detections]:
                 rows[name].append((*corners, score))
         except ValueError as error:
             raise DataError.of("bad-results", file, f"line {number}: {error}") from None
-    if strangers := rows.keys() - set(ids):
-        raise DataError.of("bad-results", file, f"image {min(strangers)} is not in the image set")
+    if unknown := rows.keys() - set(ids):
+        raise DataError.of("bad-results", file, f"image {min(unknown)} is not in the image set")
     tables = [np.reshape(rows[name], (-1, 5)) for name in ids]
-    return [Detections(own[:, :4], own[:, 4], np.zeros(len(own), np.int64)) for own in tables]
+    return [Detections(dets[:, :4], dets[:, 4], np.zeros(len(dets), np.int64)) for dets in tables]

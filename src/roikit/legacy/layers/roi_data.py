@@ -8,17 +8,16 @@ import numpy as np
 
 from roikit.errors import RoikitError
 from roikit.legacy import config
-from roikit.legacy.config import cfg
+from roikit.legacy.config import Flavour, cfg, current_rng, thread_state
 from roikit.legacy.datasets.imdb import Roidb
-from roikit.legacy.defaults import Flavour
-from roikit.legacy.layers import draws, lookahead, minibatch
-from roikit.legacy.layers.caffe_layer import CaffeLayer, Ports, fill, shape
+from roikit.legacy.layers import minibatch, read_ahead
+from roikit.legacy.layers.caffe_layer import CaffeBlobs, CaffeLayer, fill_tops, reshape_tops
 from roikit.legacy.layers.minibatch import Blobs
 from roikit.utils.threads import prefetch
 
 
 class RoIDataLayer(CaffeLayer):
-    """A Caffe layer with `set_roidb` or, given a roidb at once, the TensorFlow ports' class."""
+    """Serves minibatches, as a Caffe layer (`set_roidb`) or as the TensorFlow ports' class."""
 
     _random = False
     _perm, _cur = np.empty(0, int), 0
@@ -27,18 +26,17 @@ class RoIDataLayer(CaffeLayer):
     def __init__(
         self, roidb: Roidb | None = None, num_classes: int = 0, random: bool = False
     ) -> None:
-        """With `random`, shuffles leave the global stream alone, as for validation."""
         self._num_classes, self._random = num_classes, random
         if roidb is not None:
             self.set_roidb(roidb)
 
-    def setup(self, bottom: Ports, top: Ports) -> None:
+    def setup(self, bottom: CaffeBlobs, top: CaffeBlobs) -> None:
         self._num_classes = self._parameters()["num_classes"]
         train = cfg.TRAIN
         shapes: dict[str, tuple[int, ...]] = {
             "data": (train.IMS_PER_BATCH, 3, max(train.SCALES), train.MAX_SIZE)
         }
-        if minibatch.has_rpn():
+        if config.has_rpn("TRAIN"):
             shapes |= {"im_info": (1, 3), "gt_boxes": (1, 4)}
         else:
             shapes |= {"rois": (1, 5), "labels": (1,)}
@@ -47,8 +45,8 @@ class RoIDataLayer(CaffeLayer):
                     shapes[name] = (1, 4 * self._num_classes)
         if len(top) < len(shapes):
             raise RoikitError(f"these settings need {len(shapes)} tops: {', '.join(shapes)}")
-        self._name_to_top_map = {name: place for place, name in enumerate(shapes)}
-        shape(top, shapes.values())
+        self._name_to_top_map = {name: index for index, name in enumerate(shapes)}
+        reshape_tops(top, shapes.values())
 
     def set_roidb(self, roidb: Roidb) -> None:
         if not any(len(entry["boxes"]) for entry in roidb) and (_skips_empty() or not roidb):
@@ -58,16 +56,19 @@ class RoIDataLayer(CaffeLayer):
         if config.flavour == Flavour.PY and cfg.TRAIN.USE_PREFETCH:
             self._prefetched = _Prefetcher(self).blobs()
 
-    def forward(self, bottom: Ports = (), top: Ports | None = None) -> Blobs:
+    def forward(self, bottom: CaffeBlobs = (), top: CaffeBlobs | None = None) -> Blobs:
         blobs = self._get_next_minibatch()
         if top is not None:
-            fill([top[self._name_to_top_map[name]] for name in blobs], blobs.values())
+            fill_tops([top[self._name_to_top_map[name]] for name in blobs], blobs.values())
         return blobs
 
     def _shuffle_roidb_inds(self) -> None:
-        rng = np.random.default_rng() if self._random else draws.stream()
-        grouped = cfg.TRAIN.ASPECT_GROUPING and config.flavour != Flavour.FRTF
-        self._perm = _in_pairs(self._roidb, rng) if grouped else rng.permutation(len(self._roidb))
+        # Validation passes `random`, so that its shuffles leave the global generator alone.
+        rng = np.random.default_rng() if self._random else current_rng()
+        if cfg.TRAIN.ASPECT_GROUPING and config.flavour != Flavour.FRTF:
+            self._perm = _aspect_pairs(self._roidb, rng)
+        else:
+            self._perm = rng.permutation(len(self._roidb))
         self._cur = 0
 
     def _get_next_minibatch_inds(self) -> np.ndarray:
@@ -84,7 +85,7 @@ class RoIDataLayer(CaffeLayer):
             return next(self._prefetched)
         entries = [self._roidb[i] for i in self._get_next_minibatch_inds()]
         upcoming = self._perm[self._cur : self._cur + len(entries)]
-        lookahead.expect(entries, [self._roidb[i] for i in upcoming])
+        read_ahead.decode_ahead(entries, [self._roidb[i] for i in upcoming])
         return minibatch.get_minibatch(entries, self._num_classes)
 
     def _next_with_boxes(self) -> int:
@@ -98,32 +99,32 @@ class RoIDataLayer(CaffeLayer):
 
 
 class _Prefetcher(RoIDataLayer):
-    """py-faster-rcnn's worker process, as a thread: it never groups, and has its own stream."""
+    """py-faster-rcnn's worker process, as a thread: it never groups, and has its own generator."""
 
     def __init__(self, layer: RoIDataLayer) -> None:
         self._roidb, self._num_classes = layer._roidb, layer._num_classes
         self._shuffle_roidb_inds()
         np.random.seed(cfg.RNG_SEED)  # the original reseeds before it forks, so both sides do
-        self._stream = np.random.RandomState(cfg.RNG_SEED)
+        self._rng = np.random.RandomState(cfg.RNG_SEED)
 
     def blobs(self) -> Iterator[Blobs]:
-        return prefetch(self._make, itertools.count(), workers=1)
+        return prefetch(self._next_in_worker, itertools.count(), workers=1)
 
-    def _make(self, _step: int) -> Blobs:
-        draws.use_in_this_thread(self._stream)
+    def _next_in_worker(self, _step: int) -> Blobs:
+        thread_state.rng = self._rng
         return self._get_next_minibatch()
 
     def _shuffle_roidb_inds(self) -> None:
-        self._perm, self._cur = draws.stream().permutation(len(self._roidb)), 0
+        self._perm, self._cur = current_rng().permutation(len(self._roidb)), 0
 
 
 def _skips_empty() -> bool:
     return config.flavour == Flavour.FRTF and not cfg.TRAIN.HAS_RPN
 
 
-def _in_pairs(roidb: Roidb, rng: Any) -> np.ndarray:
+def _aspect_pairs(roidb: Roidb, rng: Any) -> np.ndarray:
     """Shuffled pairs of wide or of tall entries. An odd one out comes last."""
     wide = np.array([entry["width"] >= entry["height"] for entry in roidb])
-    order = np.concatenate([rng.permutation(np.flatnonzero(own)) for own in (wide, ~wide)])
+    order = np.concatenate([rng.permutation(np.flatnonzero(group)) for group in (wide, ~wide)])
     pairs = order[: len(order) // 2 * 2].reshape(-1, 2)
     return np.concatenate([pairs[rng.permutation(len(pairs))].ravel(), order[pairs.size :]])

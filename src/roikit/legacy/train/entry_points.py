@@ -1,4 +1,4 @@
-"""`fast_rcnn.train`, and the two steps of alternating training. torch loads on first use."""
+"""`fast_rcnn.train`, and the two kinds of stage in alternating training. torch loads lazily."""
 
 import os
 from collections.abc import Mapping
@@ -8,21 +8,16 @@ from roikit.errors import RoikitError
 from roikit.legacy import config
 from roikit.legacy.config import cfg, get_output_dir
 from roikit.legacy.datasets.imdb import Roidb
-from roikit.legacy.roidb import (
-    add_bbox_regression_targets,
-    filter_roidb,
-    get_roidb,
-    get_training_roidb,
-)
+from roikit.legacy.datasets.imdb import imdb as Imdb
+from roikit.legacy.roidb import add_bbox_regression_targets, filter_roidb, get_roidb
+from roikit.legacy.roidb import get_training_roidb as get_training_roidb
 from roikit.utils.files import StrPath
 
 if TYPE_CHECKING:
     from roikit.legacy.train.session import Session
 
-__all__ = ["SolverWrapper", "filter_roidb", "get_training_roidb", "train_net"]
-
-RPN_STEP = {"TRAIN.HAS_RPN": True, "TRAIN.PROPOSAL_METHOD": "gt", "TRAIN.IMS_PER_BATCH": 1}
-FAST_RCNN_STEP = {"TRAIN.HAS_RPN": False, "TRAIN.PROPOSAL_METHOD": "rpn", "TRAIN.IMS_PER_BATCH": 2}
+RPN_CFG = {"TRAIN.HAS_RPN": True, "TRAIN.PROPOSAL_METHOD": "gt", "TRAIN.IMS_PER_BATCH": 1}
+FAST_RCNN_CFG = {"TRAIN.HAS_RPN": False, "TRAIN.PROPOSAL_METHOD": "rpn", "TRAIN.IMS_PER_BATCH": 2}
 
 
 class SolverWrapper:
@@ -56,7 +51,7 @@ def train_net(
     pretrained_model: StrPath | None = None,
     max_iters: int = 40000,
 ) -> list[str]:
-    """The snapshots' paths."""
+    """Train on the roidb's usable entries, and return the snapshots' paths."""
     session = _session(solver_prototxt, filter_roidb(roidb), output_dir, pretrained_model)
     return session.train(max_iters, resume=False)
 
@@ -69,9 +64,9 @@ def train_rpn(
     max_iters: int = 80000,
     cfg: Mapping[str, Any] | None = None,
 ) -> str:
-    """The path of the last snapshot, which is the only one kept. `queue` is told it too."""
-    with config.changed(config.flattened(cfg) | RPN_STEP):
-        return _step(queue, imdb_name, init_model, solver, max_iters)
+    """Train an RPN. The last snapshot alone is kept; its path is returned and put on `queue`."""
+    with config.override(config.flattened(cfg) | RPN_CFG):
+        return _train_stage(queue, *get_roidb(imdb_name), init_model, solver, max_iters)
 
 
 def train_fast_rcnn(
@@ -84,19 +79,13 @@ def train_fast_rcnn(
     rpn_file: StrPath | None = None,
 ) -> str:
     """As `train_rpn`, on the proposals in the pickle `rpn_file`."""
-    with config.changed(config.flattened(cfg) | FAST_RCNN_STEP):
-        return _step(queue, imdb_name, init_model, solver, max_iters, rpn_file)
+    with config.override(config.flattened(cfg) | FAST_RCNN_CFG):
+        return _train_stage(queue, *get_roidb(imdb_name, rpn_file), init_model, solver, max_iters)
 
 
-def _step(
-    queue: Any,
-    imdb_name: str,
-    weights: StrPath | None,
-    solver: StrPath | None,
-    max_iters: int,
-    rpn_file: StrPath | None = None,
+def _train_stage(
+    queue: Any, roidb: Roidb, imdb: Imdb, weights: StrPath | None, solver: object, max_iters: int
 ) -> str:
-    roidb, imdb = get_roidb(imdb_name, rpn_file)
     session = _session(solver, filter_roidb(roidb), get_output_dir(imdb), weights)
     path = session.train(max_iters, resume=False, only_last=True)[-1]
     if queue is not None:

@@ -8,13 +8,13 @@ from roikit import boxes
 from roikit.datasets.classic import PASCAL_CLASSES
 from roikit.errors import RoikitError
 from roikit.legacy import config
-from roikit.legacy.datasets.imdb import Entry, Roidb, dense
+from roikit.legacy.box_ops import to_edges
+from roikit.legacy.datasets.imdb import Entry, Roidb, to_dense
 from roikit.legacy.defaults import Flavour, defaults
-from roikit.legacy.geometry import edges
-from roikit.legacy.roidb import classes_of_image
+from roikit.legacy.roidb import classes_by_image
 from roikit.roidb import Objects, RoiDB
 
-_SAME_MEANING = {
+_SETTING_NAMES = {
     "RNG_SEED": "seed",
     "TRAIN.SCALES": "scales",
     "TRAIN.MAX_SIZE": "max_size",
@@ -40,7 +40,7 @@ _SAME_MEANING = {
     "RPN_CHANNELS": "rpn_channels",
     "ANCHOR_RATIOS": "anchor_ratios",
 }
-_LIMITS = {
+_TOP_N_SETTING_NAMES = {
     "TRAIN.RPN_PRE_NMS_TOP_N": "train_candidates",
     "TRAIN.RPN_POST_NMS_TOP_N": "train_proposals",
     "TEST.RPN_PRE_NMS_TOP_N": "test_candidates",
@@ -53,43 +53,43 @@ _USED_ELSEWHERE = (
 )
 
 
-def limit(count: int) -> int:
-    """To the originals, 0 or less means no limit."""
+def top_n_limit(count: int) -> int:
+    """A top-N setting as a count. To the originals, 0 or less means no limit."""
     return count if count > 0 else 2**31
 
 
 class Recipe:
-    """It notes each key that it reads, so as to tell which had no effect."""
+    """Translates `cfg` into native settings, and records the keys read so as to report the rest."""
 
     def __init__(self) -> None:
-        self._values, self._read = config.flattened(), set[str]()
+        self._values, self._used_keys = config.flattened(), set[str]()
 
     def __getitem__(self, key: str) -> Any:
-        self._read.add(key)
+        self._used_keys.add(key)
         return self._values[key]
 
     def ignored(self) -> list[str]:
         """The keys that were changed from their defaults to no effect."""
-        usual = defaults(config.flavour)
-        unread = [key for key in self._values if key not in self._read]
+        default = defaults(config.flavour)
+        unread = [key for key in self._values if key not in self._used_keys]
+        unused = [key for key in unread if not key.startswith(_USED_ELSEWHERE)]
         return [
-            key
-            for key in unread
-            if not key.startswith(_USED_ELSEWHERE)
-            and not np.array_equal(self._values[key], usual.get(key, ()))
+            key for key in unused if not np.array_equal(self._values[key], default.get(key, ()))
         ]
 
     def settings(self, solver: dict[str, Any], stored_rois: bool, weights: str) -> dict[str, Any]:
-        """`solver` names the preset and, in py-faster-rcnn, sets the optimiser."""
-        images = self["TRAIN.IMS_PER_BATCH"]
+        """Native settings by name. Those of `solver`, such as the preset, override `cfg`'s."""
+        ims_per_batch = self["TRAIN.IMS_PER_BATCH"]
         settings = {
-            **{ours: self[key] for key, ours in _SAME_MEANING.items() if key in self._values},
-            **{ours: limit(self[key]) for key, ours in _LIMITS.items()},
+            **{
+                setting: self[key] for key, setting in _SETTING_NAMES.items() if key in self._values
+            },
+            **{setting: top_n_limit(self[key]) for key, setting in _TOP_N_SETTING_NAMES.items()},
             **self._normalisation(stored_rois),
             "weights": weights,
             "image_size": self["TEST.SCALES"][0],
-            "batch_size": images * solver.get("accumulate", 1),
-            "rois_per_image": self["TRAIN.BATCH_SIZE"] // max(images, 1),
+            "batch_size": ims_per_batch * solver.get("accumulate", 1),
+            "rois_per_image": self["TRAIN.BATCH_SIZE"] // max(ims_per_batch, 1),
             "background_iou": (self["TRAIN.BG_THRESH_LO"], self["TRAIN.BG_THRESH_HI"]),
             "validations": 0,
         }
@@ -134,30 +134,31 @@ class Recipe:
 
 
 def table_of(roidb: Roidb, with_proposals: bool) -> RoiDB:
-    """Flipped twins are left out, since the loop flips by itself."""
+    """A roidb as a native `RoiDB`, less the flipped copies, since the loop flips by itself."""
     if not roidb or any("image" not in entry for entry in roidb):
         raise RoikitError("the roidb is empty, or prepare_roidb has not been called on it")
-    upright = {entry["image"] for entry in roidb if not entry["flipped"]}
-    entries = [own for own in roidb if not (own["flipped"] and own["image"] in upright)]
-    objects, proposals = zip(*map(_rows, entries), strict=True)
-    paths = [str(entry["image"]) for entry in entries]
-    sizes = [(entry["width"], entry["height"]) for entry in entries]
-    db = RoiDB.of(_classes(entries[0]), paths, sizes, objects)
+    unflipped = {entry["image"] for entry in roidb if not entry["flipped"]}
+    kept = [entry for entry in roidb if not (entry["flipped"] and entry["image"] in unflipped)]
+    objects, proposals = zip(*map(_objects_and_proposals, kept), strict=True)
+    paths = [str(entry["image"]) for entry in kept]
+    sizes = [(entry["width"], entry["height"]) for entry in kept]
+    db = RoiDB.of(_class_names(kept[0]), paths, sizes, objects)
     return db.with_proposals(proposals) if with_proposals else db
 
 
-def _rows(entry: Entry) -> tuple[Objects, np.ndarray]:
-    corners = edges(entry["boxes"])
+def _objects_and_proposals(entry: Entry) -> tuple[Objects, np.ndarray]:
+    corners = to_edges(entry["boxes"])
     corners = boxes.mirror(corners, entry["width"]) if entry["flipped"] else corners
     is_object = entry["gt_classes"] > 0
-    crowd = dense(entry["gt_overlaps"])[is_object].max(axis=1, initial=-1) < 0
+    crowd = to_dense(entry["gt_overlaps"])[is_object].max(axis=1, initial=-1) < 0
     objects = Objects.of(corners[is_object], entry["gt_classes"][is_object] - 1, crowd=crowd)
     return objects, corners[~is_object]
 
 
-def _classes(entry: Entry) -> tuple[str, ...]:
+def _class_names(entry: Entry) -> tuple[str, ...]:
+    """The names of the entry's imdb, else PASCAL's, else numbers: the first of the right length."""
     count = entry["gt_overlaps"].shape[1] - 1
-    for known in (tuple(classes_of_image.get(entry["image"], ()))[1:], PASCAL_CLASSES):
+    for known in (tuple(classes_by_image.get(entry["image"], ()))[1:], PASCAL_CLASSES):
         if len(known) == count:
             return known
     return tuple(f"class {number}" for number in range(1, count + 1))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from roikit.legacy.config import cfg
-from roikit.legacy.geometry import generate_anchors
-from roikit.legacy.layers import draws, rpn
-from roikit.legacy.layers.rpn import Arrays
+from roikit.legacy.box_ops import generate_anchors
+from roikit.legacy.config import cfg, current_rng
+from roikit.legacy.layers import rpn_ops
+from roikit.legacy.layers.rpn_ops import Arrays
 
 
 def generate_anchors_pre(
@@ -18,7 +18,7 @@ def generate_anchors_pre(
     anchor_ratios: Any = (0.5, 1, 2),
 ) -> tuple[np.ndarray, np.int32]:
     base = generate_anchors(ratios=anchor_ratios, scales=anchor_scales)
-    anchors = rpn.all_anchors(base, (height, width), feat_stride).astype(np.float32)
+    anchors = rpn_ops.all_anchors(base, (height, width), feat_stride).astype(np.float32)
     return anchors, np.int32(len(anchors))
 
 
@@ -30,7 +30,7 @@ def anchor_target_layer(
     all_anchors: np.ndarray,
     num_anchors: int,
 ) -> Arrays:
-    targets = rpn.anchor_targets(all_anchors, gt_boxes, im_info)
+    targets = rpn_ops.anchor_targets(all_anchors, gt_boxes, im_info)
     return targets.blobs(rpn_cls_score.shape[1:3], channels_first=False)
 
 
@@ -43,10 +43,10 @@ def proposal_layer(
     anchors: np.ndarray,
     num_anchors: int,
 ) -> Arrays:
-    dets = rpn.decoded(anchors, rpn_cls_prob, rpn_bbox_pred, im_info)
     if cfg_key in ("TEST", b"TEST") and cfg.TEST.MODE == "top":
-        return _top(dets)
-    return rpn.proposals(dets, im_info, cfg_key)
+        return proposal_top_layer(rpn_cls_prob, rpn_bbox_pred, im_info, None, anchors, num_anchors)
+    dets = rpn_ops.decode_outputs(anchors, rpn_cls_prob, rpn_bbox_pred, im_info)
+    return rpn_ops.select_proposals(dets, im_info, cfg_key)
 
 
 def proposal_top_layer(
@@ -57,21 +57,19 @@ def proposal_top_layer(
     anchors: np.ndarray,
     num_anchors: int,
 ) -> Arrays:
-    return _top(rpn.decoded(anchors, rpn_cls_prob, rpn_bbox_pred, im_info))
+    """The best RPN_TOP_N RoIs and their scores, without NMS. Too few are drawn with replacement."""
+    dets = rpn_ops.decode_outputs(anchors, rpn_cls_prob, rpn_bbox_pred, im_info)
+    top_n = cfg.TEST.RPN_TOP_N
+    if len(dets) < top_n:
+        return rpn_ops.as_rois(dets[current_rng().choice(len(dets), top_n, replace=True)])
+    return rpn_ops.as_rois(rpn_ops.top_scoring(dets, top_n))
 
 
 def proposal_target_layer(
     rpn_rois: np.ndarray, rpn_scores: np.ndarray, gt_boxes: np.ndarray, _num_classes: int
 ) -> Arrays:
     """RoIs, their scores, labels, targets, and inside and outside weights."""
-    candidates = rpn.with_objects(rpn_rois, gt_boxes) if cfg.TRAIN.USE_GT else rpn_rois
+    candidates = rpn_ops.append_gt_boxes(rpn_rois, gt_boxes) if cfg.TRAIN.USE_GT else rpn_rois
     scores = np.pad(np.ravel(rpn_scores), (0, len(candidates) - len(rpn_rois)))
-    rows, (rois, *rest) = rpn.proposal_targets(candidates, gt_boxes, _num_classes)
+    rows, (rois, *rest) = rpn_ops.proposal_targets(candidates, gt_boxes, _num_classes)
     return rois, scores[rows], *rest
-
-
-def _top(dets: np.ndarray) -> Arrays:
-    wanted = cfg.TEST.RPN_TOP_N
-    if len(dets) < wanted:
-        return rpn.as_rois(dets[draws.stream().choice(len(dets), wanted, replace=True)])
-    return rpn.as_rois(rpn.best(dets, wanted))

@@ -1,36 +1,19 @@
 import importlib
 import json
-import subprocess
-import sys
-import types
 
 import numpy as np
 import pytest
+import scipy.io
 
 import roikit
-from roikit.legacy import aliases, combined_roidb, install
+from roikit.legacy import combined_roidb
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets import factory
-from roikit.legacy.defaults import Flavour
+from roikit.legacy.datasets.imdb import imdb as Imdb
 from roikit.legacy.layers.roi_data import RoIDataLayer
 from roikit.legacy.roidb import add_bbox_regression_targets
 
 from support import CAT, DOG, coco_document, voc_text, write_image, write_text
-
-
-@pytest.mark.parametrize("flavour", Flavour)
-def test_every_old_module_imports_without_torch(flavour):
-    packages = aliases._Finder(flavour).packages
-    names = [f"{package}.{module}" for package in packages for module in packages[package]]
-    code = f"import sys, roikit.legacy as l; l.install('{flavour}'); import {', '.join(names)}"
-    subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
-
-
-def test_a_package_of_the_same_name_is_reported(monkeypatch):
-    aliases.uninstall()
-    monkeypatch.setitem(sys.modules, "datasets", types.ModuleType("datasets"))
-    with pytest.raises(roikit.RoikitError, match=r"datasets.*already imported"):
-        install()
 
 
 def test_a_registered_subclass_is_really_called(pets, monkeypatch):
@@ -64,7 +47,7 @@ def test_classic_names_find_their_classes(pets):
     assert factory.get_imdb("voc_2007_test").gt_roidb()[0]["gt_classes"].tolist() == [8, 12]
 
 
-def test_faults_that_crashed_or_wrapped_are_mended(pets):
+def test_faults_that_crashed_or_wrapped_are_repaired(pets):
     write_text(pets / "Annotations/a.xml", voc_text([("cat", (-1, 3.5, 120, 30))]))
     imdb = factory.get_imdb("voc_2007_trainval")
     with pytest.raises(roikit.SettingsError):
@@ -72,7 +55,7 @@ def test_faults_that_crashed_or_wrapped_are_mended(pets):
     imdb.set_proposal_method("gt")
     imdb.append_flipped_images()
     imdb.append_flipped_images()
-    assert [own["boxes"].tolist() for own in imdb.roidb[::3]] == [[[0, 3, 95, 29]]] * 2
+    assert [entry["boxes"].tolist() for entry in imdb.roidb[::3]] == [[[0, 3, 95, 29]]] * 2
 
     cfg.TRAIN.update(PROPOSAL_METHOD="gt", USE_FLIPPED=False, SCALES=[64])
     _, roidb = combined_roidb("voc_2007_trainval")
@@ -93,11 +76,11 @@ def test_prefetching_serves_the_same_blobs_each_time(pets):
     assert len(set(runs[0])) > 3
 
 
-def test_coco_keeps_crowds_aside_and_scores_results(tmp_path, capsys):
+def test_coco_ignores_crowds_and_scores_results(tmp_path, capsys):
     name = "COCO_val2014_000000000001.jpg"
     document = coco_document({name: [CAT, DOG]})
-    for number, own in enumerate(document["annotations"]):
-        own.update(id=number + 1, area=500, iscrowd=number)
+    for number, annotation in enumerate(document["annotations"]):
+        annotation.update(id=number + 1, area=500, iscrowd=number)
     write_text(tmp_path / "data/coco/annotations/instances_minival2014.json", json.dumps(document))
     write_image(tmp_path / "data/coco/images/val2014" / name)
     imdb = factory.get_imdb("coco_2014_minival")
@@ -109,24 +92,61 @@ def test_coco_keeps_crowds_aside_and_scores_results(tmp_path, capsys):
     assert roikit.load("coco_2014_minival")[0].crowd.tolist() == [False, True]
 
 
+def test_the_factory_lists_the_originals_datasets():
+    names = factory.list_imdbs()
+    assert len(names) == 23
+    assert {"voc_2007_trainval", "voc_2012_val_diff", "coco_2015_test-dev"} <= set(names)
+
+
+def test_the_base_imdb_leaves_loading_and_scoring_to_subclasses(tmp_path):
+    cfg.DATA_DIR = str(tmp_path)
+    imdb = Imdb("cells", ("__background__", "rbc"))
+    assert (imdb.name, imdb.num_classes, imdb.num_images, imdb.image_id_at(4)) == ("cells", 2, 0, 4)
+    assert imdb.cache_path == str(tmp_path / "cache")
+    assert (tmp_path / "cache").is_dir()
+    with pytest.raises(NotImplementedError, match="set_proposal_method"):
+        imdb.default_roidb()
+    with pytest.raises(NotImplementedError):
+        imdb.image_path_at(0)
+    with pytest.raises(NotImplementedError):
+        imdb.evaluate_detections([])
+
+
+@pytest.fixture
+def coco_image(tmp_path):
+    """The only image of coco_2014_val. It has the id 1, a cat, and a crowd of dogs."""
+    name = "COCO_val2014_000000000001.jpg"
+    document = coco_document({name: [CAT, DOG]})
+    for index, annotation in enumerate(document["annotations"]):
+        annotation.update(id=index + 1, iscrowd=index)
+    write_text(tmp_path / "data/coco/annotations/instances_val2014.json", json.dumps(document))
+    return write_image(tmp_path / "data/coco/images/val2014" / name)
+
+
+def test_coco_finds_an_image_by_position_or_id(coco_image):
+    imdb = factory.get_imdb("coco_2014_val")
+    assert imdb.image_id_at(0) == 1
+    assert imdb.image_path_at(0) == imdb.image_path_from_index(1) == str(coco_image)
+    coco_image.unlink()
+    with pytest.raises(roikit.DataError, match="no such image"):
+        imdb.image_path_at(0)
+
+
 @pytest.mark.parametrize(
-    ("source", "said"),
-    [
-        ("print 'x'", "Python 3"),
-        ("import _init_paths\nimport caffe", "line 2: roikit replaces Caffe"),
-        ("xrange(3)", "use range"),
-        ("import cPickle", "use pickle"),
-    ],
+    ("method", "folder"),
+    [("selective_search", "selective_search"), ("edge_boxes", "edge_boxes_AR"), ("mcg", "MCG")],
 )
-def test_old_scripts_are_told_what_to_change(tmp_path, cli, monkeypatch, source, said):
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    status, _, err = cli("legacy", "run", write_text(tmp_path / "old.py", source))
-    assert (status, "old.py" in err, said in err) == (1, True, True)
+def test_coco_merges_stored_proposals(coco_image, tmp_path, method, folder):
+    half_cat, in_crowd, sliver = [10, 8, 24, 29], [60, 30, 70, 40], [5, 5, 5, 30]
+    stored = np.array([half_cat, half_cat, sliver, in_crowd]) + 1  # MATLAB counts from 1
+    mat = tmp_path / f"data/coco_proposals/{folder}/mat/COCO_val2014_0/COCO_val2014_000000000"
+    mat.mkdir(parents=True)
+    boxes = stored[:, [1, 0, 3, 2]] if method == "mcg" else stored
+    scipy.io.savemat(mat / f"{coco_image.stem}.mat", {"boxes": boxes})
 
-
-def test_a_script_runs_under_the_flavour_that_it_imports(tmp_path):
-    source = "import sys\nfrom model.config import cfg\nprint(cfg.POOLING_MODE, *sys.argv[1:])"
-    script = write_text(tmp_path / "old.py", source)
-    command = [sys.executable, "-m", "roikit", "legacy", "run", script, "--gpu", "0", "-h"]
-    assert subprocess.check_output(command, text=True).strip() == "crop --gpu 0 -h"
+    imdb = factory.get_imdb("coco_2014_val")
+    imdb.set_proposal_method(method)
+    (entry,) = imdb.roidb
+    assert entry["boxes"][2:].tolist() == [half_cat, in_crowd]
+    assert entry["gt_classes"].tolist() == [1, 2, 0, 0]
+    assert entry["gt_overlaps"].toarray()[2:].tolist() == [[0, 0.5, 0], [-1, -1, -1]]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from roikit.errors import RoikitError
 from roikit.legacy.aliases import NO_CAFFE, install
+from roikit.legacy.commands.parser import Parser
 from roikit.legacy.defaults import Flavour
 from roikit.utils.files import read_bytes
 
@@ -22,18 +23,23 @@ _PYTHON_3_NAMES = {
     "iteritems": "items",
     "itervalues": "values",
 }
-_TELLING_IMPORTS = {
+_FLAVOUR_IMPORTS = {
     Flavour.TF: rb"^\s*(from|import)\s+(model\.|layer_utils)",
     Flavour.FRTF: rb"^\s*(from|import)\s+rpn_msr",
 }
 
 
-def run_script(path: str, arguments: Sequence[str], flavour: str | None = None) -> None:
-    """With no `flavour`, the script's imports tell which original it was written for."""
-    source = read_bytes(path)
-    told = [own for own, imports in _TELLING_IMPORTS.items() if re.search(imports, source, re.M)]
-    install(flavour or (told[0] if told else Flavour.PY))
-    sys.argv = [path, *arguments]
+def run(arguments: Sequence[str]) -> None:
+    """Run a script of your own under the originals' module names."""
+    parser = Parser(run)
+    parser.add_argument("--flavour", choices=list(Flavour), help="by default, told by its imports")
+    parser.add_argument("script", metavar="FILE.py")
+    parser.add_argument("arguments", nargs="...", help="for the script")
+    parsed = parser.parse_or_help(arguments)
+    path, source = parsed.script, read_bytes(parsed.script)
+    matches = (name for name, regex in _FLAVOUR_IMPORTS.items() if re.search(regex, source, re.M))
+    install(parsed.flavour or next(matches, Flavour.PY))
+    sys.argv = [path, *parsed.arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     try:
         runpy.run_path(path, run_name="__main__")
@@ -46,8 +52,8 @@ def run_script(path: str, arguments: Sequence[str], flavour: str | None = None) 
     except (ImportError, NameError, AttributeError) as error:
         if error.name != "caffe" and error.name not in _PYTHON_3_NAMES:
             raise
-        frames = traceback.extract_tb(error.__traceback__)
-        place = [own for own in frames if os.path.isfile(own.filename) and own.name != "find_spec"]
+        frames = reversed(traceback.extract_tb(error.__traceback__))
+        frame = next(f for f in frames if os.path.isfile(f.filename) and f.name != "find_spec")
         modern = _PYTHON_3_NAMES.get(error.name)
         advice = f"{error.name} is Python 2; in Python 3, use {modern}" if modern else NO_CAFFE
-        raise RoikitError(f"{place[-1].filename}, line {place[-1].lineno}: {advice}") from None
+        raise RoikitError(f"{frame.filename}, line {frame.lineno}: {advice}") from None
