@@ -6,7 +6,7 @@ import torch
 
 import roikit
 from roikit import boxes
-from roikit.inference.importers.caffemodel import read_caffemodel
+from roikit.inference.importers.caffe import read_caffemodel
 from roikit.settings import presets
 
 from support import ZF_CLASSIFIER, as_caffemodel, made_weights, write_voc
@@ -16,25 +16,21 @@ from support import ZF_CLASSIFIER, as_caffemodel, made_weights, write_voc
 def test_each_encoding_of_layers_is_read(tmp_path, encoding):
     layers = made_weights({"conv1": (4, 3, 2, 2), "fc6": (200, 3)})
     (tmp_path / "a.caffemodel").write_bytes(as_caffemodel(layers | {"relu": []}, encoding))
-    found = read_caffemodel(tmp_path / "a.caffemodel")
-    assert list(found) == ["conv1", "fc6"]
+    by_layer = read_caffemodel(tmp_path / "a.caffemodel")
+    assert list(by_layer) == ["conv1", "fc6"]
     for name, arrays in layers.items():
-        assert all(np.array_equal(a.squeeze(), b) for a, b in zip(found[name], arrays, strict=True))
+        for blob, array in zip(by_layer[name], arrays, strict=True):
+            assert np.array_equal(blob.squeeze(), array)
 
 
 def test_a_file_that_caffe_wrote_is_read(shared):
-    found = read_caffemodel(shared / "reference/caffemodel/det2.caffemodel")
+    by_layer = read_caffemodel(shared / "reference/caffemodel/det2.caffemodel")
     expected = json.loads((shared / "reference/caffemodel/det2.json").read_text())
-    assert found.keys() == {*expected, "conv5-3"}  # the recording leaves out that last layer
+    assert by_layer.keys() == {*expected, "conv5-3"}  # the recording leaves out that last layer
     for name, blobs in expected.items():
-        for ours, facts in zip(found[name], blobs, strict=True):
-            seen = {
-                "first": ours.flat[0],
-                "last": ours.flat[-1],
-                "size": ours.size,
-                "sum": ours.sum(),
-            }
-            assert seen == pytest.approx(facts, abs=1e-3)
+        for blob, recorded in zip(by_layer[name], blobs, strict=True):
+            summary = {"first": blob.flat[0], "last": blob.flat[-1], "sum": blob.sum()}
+            assert summary | {"size": blob.size} == pytest.approx(recorded, abs=1e-3)
 
 
 @pytest.mark.parametrize("keep", [0, 7, -9])
@@ -56,19 +52,20 @@ def test_the_networks_match_the_recording(shared, tmp_path, net):
     assert (len(detector.classes), detector.classes[14]) == (20, "person")
 
     network = detector.predictor.network.eval()
-    pixels = torch.tensor(recorded["data"]).flip(1).permute(0, 2, 3, 1) + network.mean
+    pixels = torch.tensor(recorded["data"]).flip(1).permute(0, 2, 3, 1) + network.pixel_mean
     features = network.extract_features(pixels, [pixels.shape[1:3]])
     logits, rpn_deltas = network.rpn(features.maps[0])
     rois = boxes.extend(torch.tensor(recorded["rois"][:, 1:]).float(), 1)
     scores, deltas = network.head(features, [rois])
     background, foreground = np.split(recorded[f"{net}/rpn_cls_score"], 2, axis=1)
-    for ours, theirs in [
+    for actual, expected in [
         (logits, (foreground - background).transpose(0, 2, 3, 1)),
         (rpn_deltas, recorded[f"{net}/rpn_bbox_pred"].transpose(0, 2, 3, 1)),
         (scores, recorded[f"{net}/cls_score"]),
         (deltas, recorded[f"{net}/bbox_pred"][:, 4:]),
     ]:
-        assert np.abs(ours.numpy().ravel() - theirs.ravel()).max() < 1e-4 * np.abs(theirs).max()
+        error = np.abs(actual.numpy().ravel() - expected.ravel()).max()
+        assert error < 1e-4 * np.abs(expected).max()
 
 
 @pytest.fixture
@@ -90,7 +87,7 @@ def test_its_owner_predicts_and_evaluates_with_class_names(small_zf, tmp_path, c
     assert (status, "2 classes" in err, "--classes" in err) == (1, True, True)
     names = ("--classes", "cat", "dog", "--json")
     _, out, _ = cli("predict", small_zf, tmp_path / "data", "--min-score", 0, *names)
-    assert {own["class"] for own in json.loads(out)[0]["detections"]} == {"cat", "dog"}
+    assert {detection["class"] for detection in json.loads(out)[0]["detections"]} == {"cat", "dog"}
     _, out, _ = cli("evaluate", small_zf, tmp_path / "data", *names)
     assert json.loads(out)["classes"]["cat"]["detections"] > 0
 

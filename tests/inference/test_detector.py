@@ -21,7 +21,7 @@ def test_paths_arrays_and_pil_images_give_the_same_result(detector, shapes):
     assert first.scores.tolist() == sorted(first.scores, reverse=True)
 
 
-def test_boxes_are_in_the_image_s_own_pixels(detector):
+def test_boxes_are_in_the_original_image_s_pixels(detector):
     pixels = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
     doubled = pixels.repeat(2, axis=0).repeat(2, axis=1)
     small, large = detector.predict([pixels, doubled], min_score=0)
@@ -30,8 +30,8 @@ def test_boxes_are_in_the_image_s_own_pixels(detector):
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (3, 2000, 3)])
 def test_odd_images_and_empty_results_work(detector, shape):
-    found = detector.predict(np.zeros(shape, np.uint8), min_score=1)
-    assert (found.boxes.shape, found.labels.dtype) == ((0, 4), np.int64)
+    detections = detector.predict(np.zeros(shape, np.uint8), min_score=1)
+    assert (detections.boxes.shape, detections.labels.dtype) == ((0, 4), np.int64)
 
 
 @pytest.mark.parametrize("pixels", [np.zeros((9, 9, 3)), np.zeros((3, 9, 9), np.uint8)])

@@ -8,48 +8,73 @@ import pytest
 import torch
 
 import roikit
+from roikit.boxes import iou
 from roikit.inference import Detector
 from roikit.inference.onnx import export
 
-from support import random_detector
+from support import TINY, random_detector
 
+SMALL_PYRAMID = {"trunk": "test_resnet", "channels": 16}
 PLAIN_USE = """
 import json, sys
 import numpy, onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1])
 boxes, scores, labels = session.run(None, {"image": numpy.zeros((33, 500, 3), "uint8")})
-facts = session.get_modelmeta().custom_metadata_map
-print(json.dumps([{k: json.loads(v) for k, v in facts.items()}, boxes.shape[1], [*sys.modules]]))
+metadata = session.get_modelmeta().custom_metadata_map
+print(json.dumps([{k: json.loads(v) for k, v in metadata.items()}, boxes.shape[1], [*sys.modules]]))
 """
 
 
-def assert_same_detections(detector, file, pixels):
-    boxes, scores, labels = onnxruntime.InferenceSession(file).run(None, {"image": pixels})
+@pytest.fixture(scope="module")
+def trained_run(shapes, tmp_path_factory):
+    """A run that has learnt to find the shapes."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    settings = TINY | {"preset": "fast", "image_size": 120, "steps": 120, "validations": 0}
+    roikit.train(roikit.load(shapes, "train"), out=out, frozen_stride=0, **settings)
+    return out
+
+
+def assert_same_detections(detector, session, pixels):
+    """Both give the same detections, one for one. Near ties may come in either order."""
+    boxes, scores, labels = session.run(None, {"image": pixels})
     expected = detector.predict(pixels, min_score=0.01)
-    assert len(expected) > 0
-    assert abs(len(expected) - len(boxes)) <= 0.1 * len(expected)
+    assert len(boxes) == len(expected) > 0
     distance = np.abs(expected.boxes[:, None] - boxes).max(axis=2)
     distance[expected.labels[:, None] != labels] = np.inf
-    same_score = np.abs(scores[distance.argmin(axis=1)] - expected.scores) < 1e-3
-    assert ((distance.min(axis=1) < 0.1) & same_score).mean() >= 0.9  # near ties may swap
+    nearest = distance.argmin(axis=1)
+    assert sorted(nearest) == list(range(len(boxes)))
+    assert distance.min(axis=1).max() < 0.01
+    assert scores[nearest] == pytest.approx(expected.scores, abs=1e-4)
     assert scores.tolist() == sorted(scores, reverse=True)
 
 
-def blocky(height, width, zoom=1):
-    """Noise that `zoom` enlarges exactly, so that no resize rounds it differently."""
-    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    return pixels.repeat(zoom, axis=0).repeat(zoom, axis=1)
+def noise(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
 
 
-def test_a_run_exports_and_runs_without_torch(tiny_run, tmp_path, cli):
+def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_path, cli):
     file = tmp_path / "model.onnx"
-    assert cli("export", tiny_run, "--out", file) == (0, f"{file}\n", "")
-    detector = Detector.load(tiny_run, "cpu", "float32")
-    for pixels in (blocky(96, 130), blocky(101, 96, zoom=4)):
-        assert_same_detections(detector, file, pixels)
+    assert cli("export", trained_run, "--out", file) == (0, f"{file}\n", "")
+    detector = Detector.load(trained_run, "cpu", "float32")
+    session = onnxruntime.InferenceSession(file)
+    num_objects = num_detected = 0
+    for record in roikit.load(shapes, "test"):
+        pixels = record.image()[::2, ::2]
+        for zoom in (1, 4):
+            assert_same_detections(detector, session, pixels.repeat(zoom, 0).repeat(zoom, 1))
+        confident = detector.predict(pixels, min_score=0.2)
+        num_detected += (iou(record.boxes / 2, confident.boxes) > 0.5).any(axis=1).sum()
+        num_objects += len(record.boxes)
+    assert num_detected > num_objects / 2  # it has learnt
+    assert_same_detections(detector, session, noise(131, 120))
+
     printed = subprocess.check_output([sys.executable, "-c", PLAIN_USE, file])
-    facts, columns, modules = json.loads(printed)
-    assert facts == {"version": 1, "classes": [*detector.classes], "min_score": detector.min_score}
+    metadata, columns, modules = json.loads(printed)
+    assert metadata == {
+        "version": 1,
+        "classes": [*detector.classes],
+        "min_score": detector.min_score,
+    }
     assert columns == 4
     assert not {"torch", "roikit"} & set(modules)
     assert b"site-packages" not in file.read_bytes()
@@ -59,7 +84,7 @@ def test_a_run_exports_and_runs_without_torch(tiny_run, tmp_path, cli):
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
-        ("r18-fpn", {"channels": 16, "anchor_spacing": "spread", "pool_aligned": False}),
+        ("r18-fpn", SMALL_PYRAMID | {"anchor_spacing": "spread", "pool_aligned": False}),
         ("zf", {"decode_offset": 1}),
         ("vgg-m", {}),
         ("mobile", {}),
@@ -68,8 +93,9 @@ def test_a_run_exports_and_runs_without_torch(tiny_run, tmp_path, cli):
 def test_other_networks_export(tmp_path, preset, changes):
     detector = random_detector(preset, image_size=200, **changes)
     export(detector, tmp_path / "model.onnx")
-    for pixels in (blocky(200, 333), blocky(257, 200)):
-        assert_same_detections(detector, tmp_path / "model.onnx", pixels)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for pixels in (noise(200, 333), noise(257, 200)):
+        assert_same_detections(detector, session, pixels)
 
 
 @pytest.mark.slow
@@ -79,8 +105,8 @@ def test_images_with_no_detections_or_no_proposals_work(tmp_path):
     export(detector, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for shape in ((60, 80), (1, 1), (1, 3000)):
-        found = session.run(None, {"image": blocky(*shape)})
-        assert [own.shape for own in found] == [(0, 4), (0,), (0,)]
+        outputs = session.run(None, {"image": noise(*shape)})
+        assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
 
 
 def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):

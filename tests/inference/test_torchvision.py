@@ -1,4 +1,4 @@
-"""The whole detector, held to an outside implementation."""
+"""The whole detector, compared with torchvision's."""
 
 import numpy as np
 import pytest
@@ -33,24 +33,25 @@ def as_tensor(pixels):
 def test_both_give_the_same_detections(shapes, tmp_path, build, size):
     torch.manual_seed(0)
     pixels = images.resize(roikit.load(shapes)[0].image(), size)
-    theirs = build()
+    reference = build()
     # Real batch statistics keep a random network's activations, and so its scores, in range.
-    for module in theirs.modules():
+    for module in reference.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
-    theirs.backbone(theirs.transform([as_tensor(pixels)])[0].tensors)
-    (expected,) = theirs.eval()([as_tensor(pixels)])
+    reference.backbone(reference.transform([as_tensor(pixels)])[0].tensors)
+    (expected,) = reference.eval()([as_tensor(pixels)])
     assert expected["scores"].max() < 0.999  # saturated scores would tie, and all compare equal
 
-    ours = roikit.Detector.from_torchvision(theirs.state_dict(), CLASSES, "cpu", "float32")
-    ours.save(tmp_path / "model.safetensors")
-    found = roikit.Detector.load(tmp_path, "cpu", "float32").predict(pixels)
+    imported = roikit.Detector.from_torchvision(reference.state_dict(), CLASSES, "cpu", "float32")
+    imported.save(tmp_path / "model.safetensors")
+    detections = roikit.Detector.load(tmp_path, "cpu", "float32").predict(pixels)
 
-    assert len(found) == len(expected["boxes"]) == 100
-    distance = np.abs(expected["boxes"].numpy()[:, None] - found.boxes).max(axis=2)
-    distance[expected["labels"].numpy()[:, None] != found.labels + 1] = np.inf
+    assert len(detections) == len(expected["boxes"]) == 100
+    distance = np.abs(expected["boxes"].numpy()[:, None] - detections.boxes).max(axis=2)
+    distance[expected["labels"].numpy()[:, None] != detections.labels + 1] = np.inf
     assert distance.min(axis=1).max() < 0.05
-    assert found.scores[distance.argmin(axis=1)] == pytest.approx(expected["scores"], abs=1e-3)
+    nearest = distance.argmin(axis=1)
+    assert detections.scores[nearest] == pytest.approx(expected["scores"], abs=1e-3)
 
 
 def test_weights_that_do_not_fit_are_refused():

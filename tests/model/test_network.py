@@ -17,11 +17,11 @@ from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
 def small_network(**settings):
     torch.manual_seed(0)
     small = {"trunk": "test_resnet", "channels": 16, "head_width": 32}
-    return FasterRCNN(apply(ModelSettings(), small | settings), classes=2)
+    return FasterRCNN(apply(ModelSettings(), small | settings), num_classes=2)
 
 
-def truth(objects=(), ignored=(), seed=0):
-    corners = [torch.tensor(own, dtype=torch.float32).view(-1, 4) for own in (objects, ignored)]
+def ground_truth(objects=(), ignored=(), seed=0):
+    corners = [torch.tensor(boxes).float().view(-1, 4) for boxes in (objects, ignored)]
     labels = torch.ones(len(objects), dtype=int)
     return GroundTruth(corners[0], labels, corners[1], np.random.default_rng(seed))
 
@@ -37,7 +37,7 @@ def test_the_rpn_at_sampled_anchors_equals_the_rpn_on_whole_maps():
     dense = [torch.cat(column, dim=1) for column in zip(*map(rpn, maps), strict=True)]
     image, anchor = torch.ones_like(dense[0]).nonzero().unbind(dim=1)
     sparse = rpn.forward_at(Features(maps, [8, 16], (40, 56)), image, anchor)
-    torch.testing.assert_close(list(sparse), [own[image, anchor] for own in dense])
+    torch.testing.assert_close(list(sparse), [output[image, anchor] for output in dense])
 
 
 def test_folding_batch_norm_keeps_the_trunk_s_function_and_early_stages_are_frozen():
@@ -49,25 +49,25 @@ def test_folding_batch_norm_keeps_the_trunk_s_function_and_early_stages_are_froz
     trunk = build_trunk(settings, classifier.state_dict()).body
     images = torch.randn(1, 3, 64, 64)
     torch.testing.assert_close(trunk(images), classifier.eval()(images), atol=1e-4, rtol=1e-4)
-    training = {name.split(".")[0] for name, own in trunk.named_parameters() if own.requires_grad}
+    training = {name.split(".")[0] for name, p in trunk.named_parameters() if p.requires_grad}
     assert training == {"layer2", "layer3"}
 
 
 @pytest.mark.parametrize("ignored", [(), [(-999, -999, 999, 999)]])
 def test_an_image_with_no_objects_gives_finite_losses_and_every_gradient(ignored):
     network = small_network()
-    losses = network(noise(1), [(64, 96)], [truth(ignored=ignored)])
+    losses = network(noise(1), [(64, 96)], [ground_truth(ignored=ignored)])
     sum(losses.values()).backward()
     assert losses["box"] == losses["rpn_box"] == 0
     assert (losses["class"] > 0) == (not ignored)
-    assert all(own.grad.isfinite().all() for own in network.parameters() if own.requires_grad)
+    assert all(p.grad.isfinite().all() for p in network.parameters() if p.requires_grad)
 
 
 def test_a_batch_s_loss_is_the_mean_of_its_images():
     network, images = small_network(), noise(2)
     objects = [[(5, 5, 40, 40)], [(5, 5, 40, 40), (50, 20, 90, 60), (0, 30, 30, 64)]]
-    together = network(images, [(64, 96)] * 2, [truth(own) for own in objects])
-    apart = [network(images[i : i + 1], [(64, 96)], [truth(objects[i])]) for i in range(2)]
+    together = network(images, [(64, 96)] * 2, [ground_truth(boxes) for boxes in objects])
+    apart = [network(images[i : i + 1], [(64, 96)], [ground_truth(objects[i])]) for i in range(2)]
     torch.testing.assert_close(together, {k: (apart[0][k] + apart[1][k]) / 2 for k in together})
 
 
@@ -75,16 +75,18 @@ def test_padding_is_zero_after_normalising():
     network, images = small_network(), noise(1)
     other = images.clone()
     other[:, 50:], other[:, :, 70:] = 0, 0
-    assert torch.equal(*(network.extract_features(own, [(50, 70)]).rows for own in (images, other)))
+    first, second = (network.extract_features(batch, [(50, 70)]) for batch in (images, other))
+    assert torch.equal(first.rows, second.rows)
 
 
 def test_geometry_stays_float32_under_bfloat16():
     network = small_network()
     with Compute(torch.device("cpu"), torch.bfloat16).autocast():
-        losses = network(noise(1), [(64, 96)], [truth([(5, 5, 40, 40)])])
-        (found,) = network.eval().detect(noise(1), [(64, 96)])
+        losses = network(noise(1), [(64, 96)], [ground_truth([(5, 5, 40, 40)])])
+        (detections,) = network.eval().detect(noise(1), [(64, 96)])
     sum(losses.values()).backward()
-    assert {own.dtype for own in (*losses.values(), found.boxes, found.scores)} == {torch.float32}
+    outputs = (*losses.values(), detections.boxes, detections.scores)
+    assert {tensor.dtype for tensor in outputs} == {torch.float32}
 
 
 def test_bfloat16_is_chosen_only_where_its_instructions_will_be_used(monkeypatch):
@@ -95,17 +97,17 @@ def test_bfloat16_is_chosen_only_where_its_instructions_will_be_used(monkeypatch
     assert not cpu_has_bfloat16()
 
 
-def test_a_folded_pyramid_equals_the_plain_one_in_value_and_gradient(monkeypatch):
+def test_a_fused_pyramid_equals_the_plain_one_in_value_and_gradient(monkeypatch):
     torch.manual_seed(0)
-    pyramid = necks.Pyramid([4, 8], channels=16).double()
+    pyramid = necks.FeaturePyramid([4, 8], channels=16).double()
     stages = [torch.randn(2, 4, 6, 10).double(), torch.randn(2, 8, 3, 5).double()]
-    assert necks._folding_pays(stages, 16)
+    assert necks._fusing_is_faster(stages, 16)
 
     def outcome():
         levels = pyramid(stages)
         total = sum(level.sin().sum() for level in levels)
         return levels, torch.autograd.grad(total, list(pyramid.parameters()))
 
-    folded = outcome()
-    monkeypatch.setattr(necks, "_folding_pays", lambda *_: False)
-    torch.testing.assert_close(folded, outcome())
+    fused = outcome()
+    monkeypatch.setattr(necks, "_fusing_is_faster", lambda *_: False)
+    torch.testing.assert_close(fused, outcome())

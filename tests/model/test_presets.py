@@ -25,12 +25,9 @@ from support import records
 )
 def test_the_originals_layers_are_frozen(preset, last_frozen, first_training):
     body = build_trunk(model_settings(preset, {}).backbone, None).body
-    trains = {
-        k[: -len(".weight")]: own.requires_grad
-        for k, own in body.named_parameters()
-        if own.ndim == 4
-    }
-    names, frozen = list(trains), sum(not own for own in trains.values())
+    kernels = {name: weight for name, weight in body.named_parameters() if weight.ndim == 4}
+    trains = {name.removesuffix(".weight"): kernels[name].requires_grad for name in kernels}
+    names, frozen = list(trains), list(trains.values()).count(False)
     assert names[frozen - 1 : frozen + 1] == [last_frozen, first_training]
     assert list(trains.values()) == sorted(trains.values())
 
@@ -64,12 +61,11 @@ def test_timm_s_classifier_becomes_the_trunk_and_the_tail(preset, name):
 
 
 def pooled(roi, **settings):
-    """From a 4 by 6 map of stride 16 whose cells hold 10 · row + column + 1."""
+    """One RoI's bins, from a 4 by 6 map of stride 16 whose cells hold 10 · row + column + 1."""
     level = (10 * torch.arange(4.0)[:, None] + torch.arange(6.0) + 1)[None, None]
     features, rois = Features([level], [16], (64, 96)), torch.tensor([roi], dtype=torch.float32)
-    return pooling.pool_rois(features, rois, torch.zeros(1, dtype=int), HeadSettings(**settings))[
-        0, ..., 0
-    ]
+    image_index = torch.zeros(1, dtype=int)
+    return pooling.pool_rois(features, rois, image_index, HeadSettings(**settings))[0, ..., 0]
 
 
 def test_max_pooling_rounds_the_first_and_last_pixels_to_cells():

@@ -18,7 +18,7 @@ from roikit.utils.files import StrPath, atomic
 VERSION = 1
 FILE_NAME = "model.safetensors"
 
-_UNTRAINED = {
+_UNTRAINED_MESSAGES = {
     "head": "this model is an RPN alone; it can propose (roikit propose), but not detect",
     "rpn": "this model has no trained RPN; it detects only on stored proposals (--proposals)",
 }
@@ -32,51 +32,49 @@ class Model:
     classes: tuple[str, ...]
     min_score: float = 0.5
     provenance: Provenance = field(default_factory=Provenance)
-    trained: tuple[str, ...] = ("rpn", "head")  # the parts that have learnt from this backbone
+    trained: tuple[str, ...] = ("rpn", "head")  # the parts that were trained on this backbone
 
     def require(self, *parts: str) -> None:
+        """Raise unless each of `parts` ("rpn", "head") has been trained."""
         for part in parts:
             if part not in self.trained:
-                raise RoikitError(_UNTRAINED[part])
+                raise RoikitError(_UNTRAINED_MESSAGES[part])
 
     def save(self, path: StrPath) -> None:
         state = self.network.state_dict()
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         for name, digests in vars(self.provenance).items():
             tensors[f"provenance.{name}"] = torch.tensor(digests)
-        facts = {
+        metadata = {
             "classes": self.classes,
             "min_score": self.min_score,
             "trained": self.trained,
             "settings": flatten(self.network.settings),
         }
-        with atomic(path) as scratch:
-            safetensors.torch.save_file(tensors, scratch, stamp("model", VERSION, facts))
+        with atomic(path) as temporary:
+            safetensors.torch.save_file(tensors, temporary, stamp("model", VERSION, metadata))
 
     @classmethod
     def load(cls, path: StrPath) -> "Model":
-        """From a model file, or from the run folder that holds one."""
+        """Read a model file, or the run folder that holds one."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        facts = read_stamp(file, "model", VERSION)
+        metadata = read_stamp(file, "model", VERSION)
         tensors = safetensors.torch.load_file(file)
         try:
-            digests = {
-                name: tensors.pop(f"provenance.{name}").numpy() for name in vars(Provenance())
-            }
+            digests = {key: tensors.pop(f"provenance.{key}").numpy() for key in vars(Provenance())}
+            settings = apply(ModelSettings(), metadata["settings"])
             with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
-                network = FasterRCNN(
-                    apply(ModelSettings(), facts["settings"]), len(facts["classes"])
-                )
+                network = FasterRCNN(settings, len(metadata["classes"]))
             network.load_state_dict(tensors)
-            classes, trained = tuple(facts["classes"]), tuple(facts["trained"])
-            return cls(network, classes, facts["min_score"], Provenance(**digests), trained)
+            classes, trained = tuple(metadata["classes"]), tuple(metadata["trained"])
+            return cls(network, classes, metadata["min_score"], Provenance(**digests), trained)
         except (SettingsError, RuntimeError, KeyError) as error:
             message = f"the model is damaged, or comes from a newer roikit: {error}"
             raise DataError.of("bad-file", file, message) from None
 
 
 def checked_class_names(given: Sequence[str], count: int) -> tuple[str, ...]:
-    """The names for others' weights of `count` classes. The background may be named first."""
+    """The `count` class names of imported weights, without a leading background name."""
     names = tuple(given)
     if len(names) == count + 1 and "background" in names[0].lower():
         names = names[1:]

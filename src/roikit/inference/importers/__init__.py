@@ -1,1 +1,1 @@
-"""Detectors trained by other tools, as models of our own."""
+"""Converters from other tools' detectors to roikit models."""

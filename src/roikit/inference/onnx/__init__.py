@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from roikit import __version__
 from roikit.errors import RoikitError
 from roikit.inference.detector import Detector
-from roikit.inference.onnx.graph import OPSET, Graph
+from roikit.inference.onnx.graph import OPSET, Graph, Value
 from roikit.inference.onnx.pipeline import SCORE_FLOOR, detect
 from roikit.utils.files import StrPath, atomic
 
@@ -26,26 +26,26 @@ _OUTPUTS = (
 
 
 def export(detector: Detector, path: StrPath) -> None:
-    """The file is tried in onnxruntime before it is written."""
+    """Write the detector as an ONNX file, once onnxruntime has shown that it runs."""
     detector.predictor.model.require("rpn", "head")
     try:
-        data = _model(detector).SerializeToString()
+        data = _build_model(detector).SerializeToString()
         session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
         session.run(None, {"image": np.zeros((48, 64, 3), np.uint8)})
     except Exception as error:  # neither the exporter nor the runtime has one error for this
         trunk = detector.predictor.network.settings.backbone.trunk
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise RoikitError(f"a network on {trunk} cannot be written as ONNX: {cause}") from None
-    with atomic(path) as scratch:
-        scratch.write_bytes(data)
+    with atomic(path) as temporary:
+        temporary.write_bytes(data)
 
 
-def _model(detector: Detector) -> onnx.ModelProto:
+def _build_model(detector: Detector) -> onnx.ModelProto:
     graph = Graph()
-    results = detect(graph.input("image"), detector.predictor.network.eval())
+    results = detect(Value(graph, "image"), detector.predictor.network.eval())
     for (name, _, _), value in zip(_OUTPUTS, results, strict=True):
         graph.rename(value, name)
-    image, *outputs = (helper.make_tensor_value_info(*own) for own in (_INPUT, *_OUTPUTS))
+    image, *outputs = (helper.make_tensor_value_info(*spec) for spec in (_INPUT, *_OUTPUTS))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "roikit", [image], outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -53,10 +53,7 @@ def _model(detector: Detector) -> onnx.ModelProto:
         producer_name="roikit",
         producer_version=__version__,
     )
-    facts = {
-        "version": VERSION,
-        "classes": detector.classes,
-        "min_score": max(detector.min_score, SCORE_FLOOR),
-    }
-    helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
+    min_score = max(detector.min_score, SCORE_FLOOR)
+    metadata = {"version": VERSION, "classes": detector.classes, "min_score": min_score}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model

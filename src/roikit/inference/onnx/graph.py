@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, partialmethod
 from typing import Any
@@ -25,18 +25,18 @@ class Value:
     graph: "Graph"
     name: str
 
-    def _with(self, operator: str, other: Any) -> "Value":
+    def _binary(self, operator: str, other: Any) -> "Value":
         return self.graph.node(operator, self, other)
 
-    __add__ = partialmethod(_with, "Add")
-    __sub__ = partialmethod(_with, "Sub")
-    __mul__ = partialmethod(_with, "Mul")
-    __truediv__ = partialmethod(_with, "Div")
-    __ge__ = partialmethod(_with, "GreaterOrEqual")
-    __le__ = partialmethod(_with, "LessOrEqual")
+    __add__ = partialmethod(_binary, "Add")
+    __sub__ = partialmethod(_binary, "Sub")
+    __mul__ = partialmethod(_binary, "Mul")
+    __truediv__ = partialmethod(_binary, "Div")
+    __ge__ = partialmethod(_binary, "GreaterOrEqual")
+    __le__ = partialmethod(_binary, "LessOrEqual")
 
     def __getitem__(self, part: slice) -> "Value":
-        """Along the last axis."""
+        """A slice of the last axis."""
         return self.graph.Slice(self, [part.start or 0], [part.stop or _END], [-1])
 
     def reshape(self, *shape: int) -> "Value":
@@ -56,9 +56,6 @@ class Graph:
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return partial(self.node, operator)
 
-    def input(self, name: str) -> Value:
-        return Value(self, name)
-
     def rename(self, value: Value, name: str) -> None:
         self.nodes.append(helper.make_node("Identity", [value.name], [name]))
 
@@ -66,31 +63,31 @@ class Graph:
         return self.outputs(1, operator, *inputs, **attributes)[0]
 
     def outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
-        names = [f"{operator}{len(self.nodes)}.{place}" for place in range(count)]
-        self.nodes.append(
-            helper.make_node(operator, list(map(self._name, inputs)), names, **attributes)
-        )
+        """Add a node with `count` outputs. Inputs that are not `Value`s become constants."""
+        names = [f"{operator}{len(self.nodes)}.{index}" for index in range(count)]
+        input_names = [self._input_name(value) for value in inputs]
+        self.nodes.append(helper.make_node(operator, input_names, names, **attributes))
         return [Value(self, name) for name in names]
 
-    def call(
-        self, module: torch.nn.Module, value: Value, example: torch.Tensor, free_axes: Sequence[int]
+    def add_module(
+        self, module: torch.nn.Module, value: Value, example: torch.Tensor, dynamic_axes: list[int]
     ) -> list[Value]:
-        """A PyTorch module's outputs. Its input is like `example`, but along `free_axes`."""
-        free = dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC)
+        """A PyTorch module's outputs for `value`, shaped like `example` but for `dynamic_axes`."""
+        shapes = (dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC),)
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
-                module.eval(), (example,), dynamic_shapes=(free,), opset_version=OPSET, dynamo=True
+                module.eval(), (example,), dynamic_shapes=shapes, opset_version=OPSET, dynamo=True
             )
         assert program is not None
-        inner = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{len(self.nodes)}/")
-        self.rename(value, inner.input[0].name)
-        for node in inner.node:
+        subgraph = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{len(self.nodes)}/")
+        self.rename(value, subgraph.input[0].name)
+        for node in subgraph.node:
             del node.metadata_props[:]  # stack traces, which hold the user's paths
-        self.nodes += inner.node
-        self.constants += inner.initializer
-        return [Value(self, output.name) for output in inner.output]
+        self.nodes += subgraph.node
+        self.constants += subgraph.initializer
+        return [Value(self, output.name) for output in subgraph.output]
 
-    def _name(self, value: Any) -> str:
+    def _input_name(self, value: Any) -> str:
         if value is None or isinstance(value, Value):
             return value.name if value else ""
         array = np.asarray(value)
@@ -102,7 +99,7 @@ class Graph:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter's remarks are about itself, not about the user's model."""
+    """Silence the exporter, whose warnings are about itself and not the user's model."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):

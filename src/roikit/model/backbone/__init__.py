@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from roikit.model.backbone.necks import Merge, Pyramid
+from roikit.model.backbone.necks import FeaturePyramid, MergeNeck
 from roikit.model.backbone.trunks import Trunk
 from roikit.model.features import Features
 from roikit.settings.model import BackboneSettings
@@ -13,14 +13,13 @@ class Backbone(nn.Module):
         super().__init__()
         self.trunk = trunk.body
         self.strides = settings.level_strides
-        self.neck: nn.Module
-        if settings.neck == "none":
-            self.neck, self.channels = nn.Identity(), trunk.widths[0]
-        else:
-            neck = Pyramid if settings.neck == "pyramid" else Merge
-            self.neck, self.channels = neck(trunk.widths, settings.channels), settings.channels
+        self.neck: nn.Module = nn.Identity()
+        self.channels = trunk.channels[0]
+        if settings.neck != "none":
+            neck = FeaturePyramid if settings.neck == "pyramid" else MergeNeck
+            self.neck, self.channels = neck(trunk.channels, settings.channels), settings.channels
 
     def forward(self, images: Tensor) -> Features:
-        """`images` is (B, 3, H, W)."""
+        """The feature levels of (B, 3, H, W) images."""
         maps = self.neck(self.trunk(images))
         return Features(maps, self.strides, (images.shape[2], images.shape[3]))

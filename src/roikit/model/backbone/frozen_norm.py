@@ -11,27 +11,26 @@ from torch import Tensor, nn
 _NEGLIGIBLE = 1e-12
 
 
-class FrozenNorm(nn.Module):
+class FrozenBatchNorm(nn.Module):
     """Batch norm as the fixed scale and shift that it stands for."""
 
     scale: Tensor
     shift: Tensor
 
     @torch.no_grad()
-    def __init__(self, norm: nn.BatchNorm2d, bias: Tensor | None = None) -> None:
-        """`bias` is added to the input first."""
+    def __init__(self, norm: nn.BatchNorm2d, conv_bias: Tensor | None = None) -> None:
         super().__init__()
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        centre = norm.running_mean if bias is None else norm.running_mean - bias
+        mean = norm.running_mean if conv_bias is None else norm.running_mean - conv_bias
         self.register_buffer("scale", scale.masked_fill(scale.abs() < _NEGLIGIBLE, 0))
-        self.register_buffer("shift", norm.bias - centre * scale)
+        self.register_buffer("shift", norm.bias - mean * scale)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x * self.scale[:, None, None] + self.shift[:, None, None]).to(x.dtype)
 
 
-class NormedConv(FrozenNorm):
+class ConvWithFrozenNorm(FrozenBatchNorm):
     """A convolution and its frozen batch norm. The weights keep the scale that they trained at."""
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
@@ -46,15 +45,41 @@ class NormedConv(FrozenNorm):
         return F.conv2d(x, weight, self.shift, self.stride, *self.geometry)
 
 
-def freeze_batch_norms(module: nn.Module) -> None:
-    """Fix each batch norm in place. One declared straight after a convolution is folded into it."""
-    for (before_name, before), (name, child) in pairwise([("", None), *module.named_children()]):
-        if isinstance(child, nn.BatchNorm2d):
-            activation = getattr(child, "act", nn.Identity())  # timm keeps some inside the norm
-            if type(before) is nn.Conv2d:
-                setattr(module, before_name, NormedConv(before, child))
-                setattr(module, name, activation)
-            else:
-                setattr(module, name, nn.Sequential(FrozenNorm(child), activation))
-        elif child is not None:
-            freeze_batch_norms(child)
+@torch.no_grad()
+def freeze_batch_norms(network: nn.Module, example: Tensor) -> None:
+    """Replace each batch norm with a fixed one. The network is left in evaluation mode.
+
+    A norm is folded into the convolution declared before it, unless a run on the `example`
+    images shows that it reads something else, as in RepViT.
+    """
+    inputs, outputs = {}, {}
+
+    def record(layer: nn.Module | None, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        inputs[layer], outputs[layer] = arguments[0], output
+
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)]
+    hooks = [layer.register_forward_hook(record) for layer in layers]
+    network.eval()(example)
+    for hook in hooks:
+        hook.remove()
+
+    for parent in list(network.modules()):
+        for (conv_name, conv), (name, norm) in pairwise([("", None), *parent.named_children()]):
+            if not isinstance(norm, nn.BatchNorm2d):
+                continue
+            activation = getattr(norm, "act", nn.Identity())  # timm keeps some inside the norm
+            frozen = FrozenBatchNorm(norm)
+            setattr(parent, name, nn.Sequential(frozen, activation))
+            if type(conv) is nn.Conv2d and inputs.get(norm) is outputs.get(conv):
+                setattr(parent, conv_name, ConvWithFrozenNorm(conv, norm))
+                setattr(parent, name, activation)
+            elif type(conv) is nn.Conv2d:
+                # Older model files have this norm in the convolution, so both layouts must load.
+                identity = nn.BatchNorm2d(conv.out_channels, eps=0)
+                setattr(parent, conv_name, ConvWithFrozenNorm(conv, identity))
+                frozen.register_load_state_dict_pre_hook(_default_to_identity)
+
+
+def _default_to_identity(norm: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    state.setdefault(f"{prefix}scale", torch.ones_like(norm.scale))
+    state.setdefault(f"{prefix}shift", torch.zeros_like(norm.shift))

@@ -1,4 +1,4 @@
-"""Weights made elsewhere: ImageNet classifiers from timm's hub, and files."""
+"""Pretrained weights: ImageNet classifiers from timm's hub, and local files."""
 
 import pickle
 import re
@@ -17,13 +17,14 @@ from roikit.utils.console import say
 from roikit.utils.files import StrPath
 
 _HUB_FILE = "model.safetensors"
+_UNREADABLE = (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError)
 _TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb|npy)$")
 
 
 def fetch_imagenet(trunk: str) -> Path:
     """The file of a trunk's ImageNet weights. Once it is cached, no network is needed."""
     try:
-        repository = _card(trunk).hf_hub_id.rstrip("/")
+        repository = _pretrained_config(trunk).hf_hub_id.rstrip("/")
         cached = try_to_load_from_cache(repository, _HUB_FILE)
         if isinstance(cached, str):
             return Path(cached)
@@ -38,27 +39,26 @@ def fetch_imagenet(trunk: str) -> Path:
 
 
 def imagenet_pixels(trunk: str) -> dict[str, list[float]]:
-    """The settings that normalise pixels as those weights expect."""
-    card = _card(trunk)
-    facts = {"pixel_mean": card.mean, "pixel_std": card.std}
-    return {name: [round(255 * share, 3) for share in own] for name, own in facts.items()}
+    """The `pixel_mean` and `pixel_std` that a trunk's ImageNet weights expect."""
+    config = _pretrained_config(trunk)
+    mean, std = ([round(255 * value, 3) for value in rgb] for rgb in (config.mean, config.std))
+    return {"pixel_mean": mean, "pixel_std": std}
 
 
-def _card(trunk: str) -> Any:
+def _pretrained_config(trunk: str) -> Any:
     if not timm.is_model(trunk):
         raise LookupError("timm has no such network")
     return timm.models.get_pretrained_cfg(trunk, allow_unregistered=False)
 
 
 def refuse_tensorflow(path: StrPath) -> None:
-    """By name, since a TensorFlow checkpoint is often a stem of files and no file itself."""
+    """Raise if `path` is named like a TensorFlow checkpoint, which is often only a prefix."""
     if _TENSORFLOW_NAME.search(str(path)) and not zipfile.is_zipfile(path):
-        raise DataError.of(
-            "bad-file",
-            path,
+        message = (
             "TensorFlow checkpoints cannot be read. Start from timm's ImageNet weights by giving "
-            "`imagenet` as the weights, or from a .caffemodel, .safetensors or .pth file",
+            "`imagenet` as the weights, or from a .caffemodel, .safetensors or .pth file"
         )
+        raise DataError.of("bad-file", path, message)
 
 
 def read_state(path: StrPath) -> dict[str, Tensor]:
@@ -72,13 +72,6 @@ def read_state(path: StrPath) -> dict[str, Tensor]:
         for wrapper in ("model", "state_dict"):
             state = state.get(wrapper, state)
         return {name.removeprefix("module."): tensor for name, tensor in state.items()}
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-        LookupError,
-    ):
+    except (*_UNREADABLE, AttributeError, LookupError):  # the last two: not a dict of tensors
         message = "not a safetensors file or a PyTorch state dict of plain tensors"
         raise DataError.of("bad-file", path, message) from None

@@ -1,7 +1,8 @@
-"""Classifiers cut down to the layers that a detector uses."""
+"""Trunks: classifiers cut down to the layers that a detector uses."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import timm
@@ -14,48 +15,50 @@ from roikit.model.backbone.frozen_norm import freeze_batch_norms
 from roikit.settings.model import BackboneSettings
 
 Weights = Mapping[str, Tensor]
+_TrunkAndStages = tuple["Trunk", list["Stage"]]
 
 
 class Stage(NamedTuple):
-    last_module: str
+    last_module: str  # as `_flat_name` spells it
     stride: int
-    width: int
+    channels: int
 
 
 class Trunk(NamedTuple):
-    body: nn.Module  # from (B, 3, H, W) images to a list of maps
-    widths: list[int]  # of those maps
+    body: nn.Module  # from (B, 3, H, W) images to a list of (B, C, h, w) maps
+    channels: list[int]  # of those maps
     last_stage: nn.Module | None = None  # the stage after them, with no stride, to run on each RoI
     last_stage_width: int = 0
 
 
-class _Chain(nn.Sequential):
+class _SingleMap(nn.Sequential):
     def forward(self, input: Tensor) -> list[Tensor]:
         return [super().forward(input)]
 
 
 def build_trunk(settings: BackboneSettings, weights: Weights | None) -> Trunk:
-    """`weights` are a classifier's, under timm's names or Caffe's."""
+    """The trunk, with a classifier's `weights` (timm's names or Caffe's) or random ones."""
     if settings.stride > settings.trunk_stride:
         raise SettingsError("stride cannot be larger than trunk_stride")
     if settings.neck == "none" and settings.stride != settings.trunk_stride:
         raise SettingsError("with no neck, stride and trunk_stride must be equal")
     if settings.trunk in CAFFE_NETS:
-        build = _caffe_net
+        build = _caffe_trunk
     elif timm.is_model(settings.trunk):
-        build = _split_in_two if settings.neck == "none" else _several_stages
+        build = _c4_trunk if settings.neck == "none" else _multi_stage_trunk
     else:
         raise SettingsError(f"timm has no network called {settings.trunk!r}")
     trunk, stages = build(settings, weights)
-    _freeze(trunk.body, stages, settings)
+    with _refuse_on_error(settings.trunk, "timm does not say which layers make up its stages"):
+        _freeze_stages(trunk.body, stages, settings)
     return trunk
 
 
-def _caffe_net(settings: BackboneSettings, weights: Weights | None) -> tuple[Trunk, list[Stage]]:
+def _caffe_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndStages:
     if settings.stage_strides != [16]:
         raise SettingsError(f"{settings.trunk} gives one map, so both strides must be 16")
-    body = _Chain(OrderedDict(CAFFE_NETS[settings.trunk]()))
-    _start(body, weights)
+    body = _SingleMap(OrderedDict(CAFFE_NETS[settings.trunk]()))
+    _initialise(body, weights)
     stages, stride = [], 1
     for name, layer in body.named_children():
         if isinstance(layer, nn.MaxPool2d):
@@ -63,89 +66,131 @@ def _caffe_net(settings: BackboneSettings, weights: Weights | None) -> tuple[Tru
         elif isinstance(layer, nn.Conv2d):
             stride *= layer.stride[0]
             stages.append(Stage(name, stride, layer.out_channels))
-    return Trunk(body, [stages[-1].width]), stages
+    return Trunk(body, [stages[-1].channels]), stages
 
 
-def _several_stages(
-    settings: BackboneSettings, weights: Weights | None
-) -> tuple[Trunk, list[Stage]]:
-    stages = _timm_stages(settings.trunk)
-    used = [_stage_at(stride, stages, settings.trunk) for stride in settings.stage_strides]
-    indices = [stages.index(stage) for stage in used]
-    body = timm.create_model(settings.trunk, features_only=True, out_indices=indices)
-    _start(body, weights)
-    return Trunk(body, [stage.width for stage in used]), stages
+def _multi_stage_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndStages:
+    """A timm network that returns one map for each stride that the neck reads."""
+    name, example = settings.trunk, _example_image(settings)
+    options: dict[str, Any] = {"strict_img_size": False} if name.startswith("swin") else {}
+    with _refuse_on_error(name, "timm cannot give its feature maps"):
+        with torch.device("meta"):
+            outline: Any = timm.create_model(name, features_only=True)
+        stages = _stages(outline.feature_info.info)
+        indices = [stages.index(_stage_at(k, stages, name)) for k in settings.stage_strides]
+        body = timm.create_model(name, features_only=True, out_indices=indices, **options)
+    if getattr(body, "output_fmt", None) == "NHWC":
+        body.register_forward_hook(lambda _, __, maps: [x.permute(0, 3, 1, 2) for x in maps])
+    _initialise(body, weights)
+    with _refuse_on_error(name, "it runs only on images of certain sizes"):
+        freeze_batch_norms(body, example)
+        channels = [level.shape[1] for level in body(example)]
+    return Trunk(body.train(), channels), stages
 
 
-def _split_in_two(settings: BackboneSettings, weights: Weights | None) -> tuple[Trunk, list[Stage]]:
-    """As a C4 network is: the stages up to `stride` see the image, and the next sees each RoI."""
-    classifier: Any = timm.create_model(settings.trunk, num_classes=0)
-    _start(classifier, weights)
-    stages = [_stage(facts) for facts in classifier.feature_info]
-    shared, last = (_stage_at(k * settings.stride, stages, settings.trunk) for k in (1, 2))
-    layers: list[tuple[str, nn.Module]] = []
-    for name, child in classifier.named_children():
-        holds_stages = last.last_module.startswith(f"{name}_")
-        inner = [(f"{name}_{own}", layer) for own, layer in child.named_children()]
-        layers += inner if holds_stages else [(name, child)]
-    cut, end = ([name for name, _ in layers].index(own.last_module) + 1 for own in (shared, last))
-    rest = nn.Sequential(OrderedDict(layers[cut:end]))
-    for layer in rest.modules():
-        if hasattr(layer, "stride"):
-            layer.stride = (1, 1)  # type: ignore[assignment]
-    return Trunk(_Chain(OrderedDict(layers[:cut])), [shared.width], rest, last.width), stages
+def _c4_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndStages:
+    """A timm network cut in two: stages up to `stride` see the image, and the next each RoI."""
+    name, example = settings.trunk, _example_image(settings)
+    reason = "it cannot be cut in two, as it must be with no neck; try a preset that has one"
+    with _refuse_on_error(name, reason):
+        classifier: Any = timm.create_model(name, num_classes=0)
+        stages = _stages(classifier.feature_info)
+        shared, last = (_stage_at(k * settings.stride, stages, name) for k in (1, 2))
+    _initialise(classifier, weights)
+    with _refuse_on_error(name, reason):
+        freeze_batch_norms(classifier, example)
+        layers: list[tuple[str, nn.Module]] = []
+        for child_name, child in classifier.named_children():
+            if any(stage.last_module.startswith(f"{child_name}_") for stage in (shared, last)):
+                layers += [(f"{child_name}_{key}", layer) for key, layer in child.named_children()]
+            else:
+                layers.append((child_name, child))
+        names = [layer_name for layer_name, _ in layers]
+        cut, end = names.index(shared.last_module) + 1, names.index(last.last_module) + 1
+        body = _SingleMap(OrderedDict(layers[:cut]))
+        last_stage = nn.Sequential(OrderedDict(layers[cut:end]))
+        _remove_strides(last_stage)
+        (level,) = body(example)
+        if (level.shape[1], last_stage(level).shape[1]) != (shared.channels, last.channels):
+            raise ValueError("its maps are not (B, C, H, W)")
+    return Trunk(body.train(), [shared.channels], last_stage.train(), last.channels), stages
 
 
-def _timm_stages(name: str) -> list[Stage]:
-    with torch.device("meta"):
-        outline: Any = timm.create_model(name, features_only=True)
-    return [_stage(facts) for facts in outline.feature_info.info]
+@contextmanager
+def _refuse_on_error(trunk: str, reason: str) -> Iterator[None]:
+    """Turn a failure into a SettingsError: timm's networks fail with errors of every type."""
+    try:
+        yield
+    except SettingsError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise SettingsError(f"{trunk} cannot be the trunk: {reason} ({cause})") from error
 
 
-def _stage(facts: Mapping[str, Any]) -> Stage:
-    return Stage(facts["module"].replace(".", "_"), facts["reduction"], facts["num_chs"])
+def _example_image(settings: BackboneSettings) -> Tensor:
+    """(1, 3, H, W) zeros. Odd multiples of the stride expose networks that need special sizes."""
+    return torch.zeros((1, 3, 96, 160) if settings.trunk_stride == 32 else (1, 3, 80, 112))
+
+
+def _flat_name(name: str) -> str:
+    """A name that timm's feature wrappers leave alone: they add a prefix, and join with "_"."""
+    return name.removeprefix("model.").removeprefix("body.").replace(".", "_")
+
+
+def _stages(feature_info: list[dict[str, Any]]) -> list[Stage]:
+    return [Stage(_flat_name(s["module"]), s["reduction"], s["num_chs"]) for s in feature_info]
 
 
 def _stage_at(stride: int, stages: list[Stage], trunk: str) -> Stage:
-    found = [stage for stage in stages if stage.stride == stride]
-    if not found:
-        raise SettingsError(f"{trunk} has no stage of stride {stride}")
-    return found[-1]
+    by_stride = {stage.stride: stage for stage in stages}  # the last of each stride
+    if stride in by_stride:
+        return by_stride[stride]
+    if len(by_stride) == 1:
+        raise SettingsError(f"{trunk} has maps of one stride only; plain ViTs are not supported")
+    raise SettingsError(f"{trunk} has no stage of stride {stride}, only of {list(by_stride)}")
+
+
+def _remove_strides(stage: nn.Module) -> None:
+    for name, layer in stage.named_modules():
+        if hasattr(layer, "stride") and not any(layer.children()):  # a block's is only a record
+            layer.stride = (1, 1)
+        if isinstance(layer, nn.AvgPool2d) and ("downsample" in name or "shortcut" in name):
+            layer.kernel_size = (1, 1)  # or a ResNet-D's shortcut would be a cell too small
 
 
 @torch.no_grad()
-def _start(module: nn.Module, weights: Weights | None) -> None:
+def _initialise(module: nn.Module, weights: Weights | None) -> None:
     if weights is not None:
+        by_name = {_flat_name(name): tensor for name, tensor in weights.items()}
         needed = [name for name in module.state_dict() if "num_batches" not in name]
-        module.load_state_dict({name: weights[name] for name in needed})
-    else:
-        # Frozen norms rescale nothing, so each layer must keep its signal's size by itself.
-        for layer in module.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight)
-        norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
-        branch_ends = [norm for norm in norms if not norm.weight.any()]
-        for norm in branch_ends:  # at timm's zero, a residual branch could never learn
-            norm.weight.fill_((2 * len(branch_ends)) ** -0.5)
-    freeze_batch_norms(module)
+        module.load_state_dict({name: by_name[_flat_name(name)] for name in needed})
+        return
+    # Frozen norms rescale nothing, so each layer must keep its signal's size by itself.
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    branch_ends = [norm for norm in norms if norm.affine and not norm.weight.any()]
+    for norm in branch_ends:  # at timm's zero, a residual branch could never learn
+        norm.weight.fill_((2 * len(branch_ends)) ** -0.5)
 
 
-def _freeze(body: nn.Module, stages: list[Stage], settings: BackboneSettings) -> None:
-    """Only what lies after the frozen stages and within the used ones trains."""
+def _freeze_stages(body: nn.Module, stages: list[Stage], settings: BackboneSettings) -> None:
+    """Let only the layers after the frozen stages, and within the used ones, train."""
+    names = [f"{_flat_name(name)}_" for name, _ in body.named_modules()]
 
-    def count_up_to(stride: int) -> int:
-        ends = [stage.last_module for stage in stages if stage.stride <= stride]
+    def modules_up_to(stride: int) -> int:
+        ends = [f"{stage.last_module}_" for stage in stages if stage.stride <= stride]
         if not ends:
             return 0
-        names = [name.replace(".", "_") for name, _ in body.named_modules()]
-        inside = [name == ends[-1] or name.startswith(f"{ends[-1]}_") for name in names]
-        return max(place for place, own in enumerate(inside) if own) + 1
+        return max(index for index, name in enumerate(names) if name.startswith(ends[-1])) + 1
 
-    first = count_up_to(min(settings.frozen_stride, settings.trunk_stride))
-    last = count_up_to(settings.trunk_stride)
-    for place, module in enumerate(body.modules()):
+    first = modules_up_to(min(settings.frozen_stride, settings.trunk_stride))
+    end = modules_up_to(settings.trunk_stride)
+    for index, module in enumerate(body.modules()):
         for parameter in module.parameters(recurse=False):
-            parameter.requires_grad_(first <= place < last)
-    convs = [own for own in body.modules() if any(p.ndim == 4 for p in own.parameters(False))]
+            parameter.requires_grad_(first <= index < end)
+    convs = [layer for layer in body.modules() if any(p.ndim == 4 for p in layer.parameters(False))]
     for conv in convs[: settings.frozen_convs]:
         conv.requires_grad_(False)

@@ -24,7 +24,7 @@ ON_AND_OVER_THE_BORDER = [
 @pytest.mark.parametrize("strides", [[8], [4, 8, 16]])
 def test_row_sums_equal_torchvision_in_value_and_gradient(aligned, size, samples, strides):
     torch.manual_seed(0)
-    maps = [torch.randn(2, 6, 112 // own, 160 // own, requires_grad=True) for own in strides]
+    maps = [torch.randn(2, 6, 112 // s, 160 // s, requires_grad=True) for s in strides]
     inner = random_boxes(np.random.default_rng(0), 30, extent=120)
     rois = torch.tensor(np.concatenate([inner, ON_AND_OVER_THE_BORDER * 3]), dtype=torch.float32)
     image, level = torch.randint(2, (len(rois),)), torch.arange(len(rois)) % len(strides)
@@ -32,7 +32,7 @@ def test_row_sums_equal_torchvision_in_value_and_gradient(aligned, size, samples
     upstream = torch.randn(len(rois), size, size, 6)
 
     results = []
-    for align in (bilinear_pooling.align, pooling.by_kernel):
+    for align in (bilinear_pooling.roi_align, pooling.pool_with_torchvision):
         pooled = align(Features(maps, strides, (112, 160)), rois, image, level, settings)
         results.append((pooled, *torch.autograd.grad(pooled, maps, upstream)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
