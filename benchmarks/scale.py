@@ -11,7 +11,7 @@ import numpy as np
 import roikit
 from benchmarks.synthetic import proposals_near, write_coco
 from benchmarks.timing import alone, peak_mb, private_mb
-from roikit.checks.inspection import inspect
+from roikit.checks.dataset_check import check_dataset
 from roikit.datasets import open_dataset
 from roikit.settings.data import SourceSettings
 
@@ -57,7 +57,7 @@ def flow(folder: Path, file: Path) -> float:
 
 
 def check(folder: Path) -> None:
-    assert not inspect(open_dataset(folder, SourceSettings()), None, {}).errors
+    assert not check_dataset(open_dataset(folder, SourceSettings()), None, {}).errors
 
 
 def voc_sized(_: Path, scratch: Path) -> None:

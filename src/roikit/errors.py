@@ -44,7 +44,7 @@ class DataError(RoikitError):
         return str(self.problems[0]) if len(self.problems) == 1 else summarise(self.problems)
 
 
-def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+def group_by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
     groups: dict[str, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(problem.kind, []).append(problem)
@@ -54,7 +54,7 @@ def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
 def summarise(problems: Iterable[Problem], examples: int = 3) -> str:
     """A count and a few examples of each kind, so that the text stays short."""
     lines = []
-    for kind, group in by_kind(problems).items():
+    for kind, group in group_by_kind(problems).items():
         lines.append(f"{kind} ({len(group)})")
         lines += [f"  {problem}" for problem in group[:examples]]
         if len(group) > examples:

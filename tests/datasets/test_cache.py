@@ -27,7 +27,7 @@ def edit_keeping_mtime(file, old, new):
 
 def test_a_second_load_parses_nothing_and_writes_nothing_in_the_dataset(data, monkeypatch):
     files, first = sorted(data.iterdir()), objects_by_name(roikit.load(data))
-    monkeypatch.delattr(voc, "parse")
+    monkeypatch.delattr(voc, "parse_xml")
     assert objects_by_name(roikit.load(data)) == first
     assert sorted(data.iterdir()) == files
 

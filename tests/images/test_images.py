@@ -25,7 +25,7 @@ def test_boxes_are_oriented_with_the_pixels(orientation):
     stored = np.zeros((64, 96, 3), np.uint8)
     stored[8:24, 10:40] = 1
     header = images.Header((96, 64), orientation, "RGB")
-    ((x1, y1, x2, y2),) = header.turn_boxes(np.array([[10, 8, 40, 24]]))
+    ((x1, y1, x2, y2),) = header.upright_boxes(np.array([[10, 8, 40, 24]]))
     upright = header.upright_pixels(stored)
     assert upright[y1:y2, x1:x2].sum() == stored.sum() == 3 * (x2 - x1) * (y2 - y1)
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import roikit
-from roikit.utils.archive import save_arrays, stamp
+from roikit.utils.archive import file_metadata, save_arrays
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,6 @@ def test_files_that_are_not_whole_models_are_refused(tiny_run, tmp_path):
     file.write_bytes((tiny_run / file.name).read_bytes()[:-9])
     with pytest.raises(roikit.DataError, match="damaged"):
         roikit.Detector.load(file)
-    save_arrays(file, {}, stamp("model", 99, {}))
+    save_arrays(file, {}, file_metadata("model", 99, {}))
     with pytest.raises(roikit.DataError, match="upgrade roikit"):
         roikit.Detector.load(file)

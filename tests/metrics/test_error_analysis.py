@@ -42,5 +42,7 @@ def test_the_best_threshold_never_splits_equal_scores():
     db = table([[square(0), square(200)]])
     boxes = np.array([square(0), square(200), *[square(900)] * 3], float)
     detections = Detections(boxes, np.array([0.9, 0.5, 0.5, 0.5, 0.5]), np.zeros(5, int))
-    assert voc.best_threshold(db, voc.rank(db, [detections])) == pytest.approx((0.7, 2 / 3))
-    assert voc.best_threshold(db, voc.rank(db, [detections[2:]])) is None
+    assert voc.best_threshold(db, voc.match_dataset(db, [detections])) == pytest.approx(
+        (0.7, 2 / 3)
+    )
+    assert voc.best_threshold(db, voc.match_dataset(db, [detections[2:]])) is None

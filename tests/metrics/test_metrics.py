@@ -56,7 +56,7 @@ def test_voc_ap_equals_the_original_s(shared, bccd, case):
     corners = rows[:, :4].astype(float) + np.array([0, 0, 1, 1])
     detections = Detections(corners, rows[:, 4], label - 1)
     db = replace(bccd, objects=bccd.objects._replace(difficult=recording["difficult"]))
-    matches = voc.rank(db, [detections[image == row] for row in range(len(db))])
+    matches = voc.match_dataset(db, [detections[image == row] for row in range(len(db))])
     for label, curve in voc.curves(db, matches, settings["iou"]).items():
         key = f"{case}/{db.classes[label].lower()}"
         ap = curve.eleven_point() if case.endswith("07") else curve.area()

@@ -9,7 +9,7 @@ from roikit.model.backbone.trunks import build_trunk
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.features import Features
 from roikit.settings.model import HeadSettings
-from roikit.settings.presets import PRESETS, model_settings, preset_like
+from roikit.settings.presets import PRESETS, closest_preset, model_settings
 
 from support import records
 
@@ -33,7 +33,7 @@ def test_the_originals_layers_are_frozen(preset, last_frozen, first_training):
 
 
 def test_each_preset_is_most_like_itself():
-    assert [preset_like(model_settings(name, {})) for name in PRESETS] == list(PRESETS)
+    assert [closest_preset(model_settings(name, {})) for name in PRESETS] == list(PRESETS)
 
 
 def test_the_classic_anchors_are_the_paper_s():

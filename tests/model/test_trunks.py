@@ -58,7 +58,7 @@ def test_a_trunk_s_maps_equal_its_classifier_s(name, preset):
         assert (level - expected[stride]).abs().max() < 1e-4 * expected[stride].abs().max()
     if trunk.last_stage:
         pooled = torch.randn(2, trunk.channels[0], 7, 7)
-        assert trunk.last_stage(pooled).shape == (2, trunk.last_stage_width, 7, 7)
+        assert trunk.last_stage(pooled).shape == (2, trunk.last_stage_channels, 7, 7)
 
 
 @pytest.mark.parametrize(

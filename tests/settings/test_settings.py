@@ -3,7 +3,7 @@ import pytest
 
 import roikit
 from roikit import fitting
-from roikit.settings.flat import flatten, gather, write_config
+from roikit.settings.flat import flatten, user_settings, write_config
 
 from support import table, write_text
 
@@ -17,7 +17,7 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     config = write_text(
         tmp_path / "c.toml", "\ufeffchannels = 32\r\npool-size = 3\r\nminutes = 9\r\n"
     )
-    given = gather(config, {"pool_size": "4", "steps": 7})
+    given = user_settings(config, {"pool_size": "4", "steps": 7})
     settings = flatten(fitting.resolve(objects_of_size(100), given))
     chosen = [settings[name] for name in ("neck", "channels", "pool_size", "minutes", "steps")]
     assert chosen == ["merge", 32, 4, None, 7]
@@ -37,13 +37,13 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
 )
 def test_a_bad_config_names_the_file_and_the_cause(tmp_path, text, cause):
     with pytest.raises(roikit.DataError, match=rf"c\.toml: .*{cause}"):
-        gather(write_text(tmp_path / "c.toml", text), {})
+        user_settings(write_text(tmp_path / "c.toml", text), {})
 
 
 def test_resolved_settings_give_the_same_run_again(tmp_path):
     settings = fitting.resolve(objects_of_size(40), {"preset": "r18-fpn"})
     write_config(tmp_path / "c.toml", flatten(settings))
-    assert fitting.resolve(objects_of_size(200), gather(tmp_path / "c.toml", {})) == settings
+    assert fitting.resolve(objects_of_size(200), user_settings(tmp_path / "c.toml", {})) == settings
 
 
 def test_small_objects_get_larger_images_and_a_finer_stride():

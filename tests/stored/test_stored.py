@@ -56,7 +56,7 @@ def test_a_checkpoint_resumes_to_the_same_model(stored, tmp_path, capsys):
 def test_settings_keep_every_value(stored):
     written = tomllib.loads((stored / "settings.toml").read_text())
     del written["version"]
-    assert json.loads(json.dumps(flat.gather(stored / "settings.toml", {}))) == written
+    assert json.loads(json.dumps(flat.user_settings(stored / "settings.toml", {}))) == written
 
 
 def test_proposals_keep_their_boxes_and_matches(stored):

@@ -27,7 +27,7 @@ class RoiSampler:
         """Rows of the images with a foreground or background RoI. Objects count as RoIs."""
         db = self._db
         usable = np.zeros(len(db), bool)
-        usable[db.image_of_each_object()[~db.objects.ignored]] = True
+        usable[db.object_image_rows()[~db.objects.ignored]] = True
         for row in np.flatnonzero(~usable).tolist():
             rois, ignored_boxes = self._proposals[row], db.objects_of(row).boxes
             masks = roi_sample_masks(rois.boxes, rois.overlaps, ignored_boxes, self._settings)
@@ -39,7 +39,7 @@ class RoiSampler:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One image's (S, 4) RoIs, (S,) labels and (S, 4) targets, as `Batch` describes them."""
         objects = self._db.objects_of(row)
-        gt_boxes, gt_labels = self._db.targets_of(row)
+        gt_boxes, gt_labels = self._db.ground_truth_of(row)
         candidates = self._proposals[row].with_ground_truth(gt_boxes)
         matches = Match(candidates.objects, candidates.overlaps)
         ignored_boxes = objects.boxes[objects.ignored]
@@ -58,11 +58,11 @@ class RoiSampler:
         num_classes = len(self._db.classes)
         sums = np.zeros((3, num_classes, 4))
         for row, proposals in enumerate(self._proposals):
-            gt_boxes, gt_labels = self._db.targets_of(row)
+            gt_boxes, gt_labels = self._db.ground_truth_of(row)
             rois = proposals.with_ground_truth(gt_boxes)
             foreground = np.flatnonzero(rois.overlaps >= self._settings.foreground_iou)
             gt_indices = rois.objects[foreground]
             deltas = boxes.encode(rois.boxes[foreground], gt_boxes[gt_indices])
             sums += sums_by_class(gt_labels[gt_indices], deltas, num_classes)
         sums[1, :, 0] = 0  # mirroring negates dx, so its sum cancels; the rest is unchanged
-        return TargetStatistics.of_sums(sums).or_else(self._settings.target_stds)
+        return TargetStatistics.from_sums(sums).with_fallback_stds(self._settings.target_stds)

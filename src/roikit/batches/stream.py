@@ -127,7 +127,7 @@ class Batches:
         plans = []
         for position in range(start, start + settings.batch_size):
             row = int(self._rows[self._order[position]])
-            size, ground_truth = db.size_of(row), db.targets_of(row)
+            size, ground_truth = db.size_of(row), db.ground_truth_of(row)
             rng = seeded_rng(self._seed, Purpose.AUGMENT, position)
             transform = Transform.sample(size, ground_truth, short_side, settings, rng)
             plans.append(ImagePlan(position, row, transform))

@@ -6,7 +6,7 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from roikit.checks.scan import THUMBNAIL_SIDE, Scanned
+from roikit.checks.scan import THUMBNAIL_SIDE, ScannedDataset
 
 _MAX_PIXEL_DIFFERENCE = 12  # between the thumbnails of two copies, in grey levels
 _MAX_RELATIVE_DIFFERENCE = 0.12  # of their contrast, so that two plain images do not match
@@ -15,7 +15,7 @@ _NUM_NEIGHBOURS = 4
 _CHUNK_SIZE = 2048
 
 
-def groups(scanned: Scanned) -> np.ndarray:
+def first_copies(scanned: ScannedDataset) -> np.ndarray:
     """(N,) row of each image's first copy, which is the image itself if it has no duplicate."""
     _, unique_rows, file_ids = np.unique(scanned.digests, return_index=True, return_inverse=True)
     if len(unique_rows) == 0:

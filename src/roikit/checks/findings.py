@@ -84,7 +84,7 @@ def rare_classes(db: RoiDB) -> Iterator[Problem]:
 
 
 def missing_classes(db: RoiDB, splits: SplitMasks, dataset_name: str) -> Iterator[Problem]:
-    used_labels, image_rows = np.unique(db.objects.labels), db.image_of_each_object()
+    used_labels, image_rows = np.unique(db.objects.labels), db.object_image_rows()
     for split, mask in splits.items():
         for label in np.setdiff1d(used_labels, db.objects.labels[mask[image_rows]]):
             message = f"the class {db.classes[label]!r} has no objects in the {split} split"

@@ -13,7 +13,7 @@ from roikit.viz.drawing import BLUE, GREEN, GREY, Overlay
 _MAX_FOREGROUND, _MAX_BACKGROUND = 24, 12  # more boxes would hide the image
 
 
-def preview(
+def draw_batches(
     batches: Batches, count: int, classes: tuple[str, ...], model: ModelSettings, seed: int
 ) -> np.ndarray:
     """(H, W, 3) grid of the first `count` images, with their ground truth and sampled boxes."""
@@ -31,7 +31,7 @@ def preview(
             drawn.append(drawing.draw_boxes(pixels, overlay))
         if len(drawn) >= count:
             break
-    return drawing.contact_sheet(drawn[:count], columns=4)
+    return drawing.image_grid(drawn[:count], columns=4)
 
 
 def _sampled_boxes(

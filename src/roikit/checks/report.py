@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from roikit import fitting
-from roikit.checks.inspection import CheckResult
-from roikit.errors import Problem, by_kind
+from roikit.checks.dataset_check import CheckResult
+from roikit.errors import Problem, group_by_kind
 from roikit.roidb import RoiDB
 from roikit.settings.model import ModelSettings
 from roikit.utils.files import StrPath
@@ -24,7 +24,7 @@ def write_report(path: StrPath, result: CheckResult) -> None:
     root = os.path.join(os.path.abspath(result.dataset_name), "")
     sections = []
     for severity, problems in (("error", result.errors), ("warning", result.warnings)):
-        sections += [_section(severity, group, root) for group in by_kind(problems).values()]
+        sections += [_section(severity, group, root) for group in group_by_kind(problems).values()]
     samples = []
     for record in db[np.linspace(0, len(db) - 1, min(_NUM_SAMPLES, len(db))).astype(int)]:
         overlay = Overlay.by_class(record.boxes, record.labels, db.classes)

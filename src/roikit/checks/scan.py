@@ -20,18 +20,18 @@ _NEARLY_BLACK = 16  # of 255; twelve bits in a 16-bit file stay below it
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScannedDataset:
     """A dataset, with what identifies each image's content."""
 
     db: RoiDB
     digests: np.ndarray  # (N,) int64 hash of each image file
     thumbnails: np.ndarray  # (N, 16, 16, 3) uint8
 
-    def take(self, rows: np.ndarray) -> "Scanned":
-        return Scanned(self.db[rows], self.digests[rows], self.thumbnails[rows])
+    def take(self, rows: np.ndarray) -> "ScannedDataset":
+        return ScannedDataset(self.db[rows], self.digests[rows], self.thumbnails[rows])
 
 
-def scan(db: RoiDB, skip_bad: bool) -> Scanned:
+def scan(db: RoiDB, skip_bad: bool) -> ScannedDataset:
     """The images that decode. The others raise one `DataError`, or with `skip_bad` are warnings."""
     scanned, errors = scan_with_errors(db)
     if errors and not (skip_bad and scanned.db):
@@ -39,7 +39,7 @@ def scan(db: RoiDB, skip_bad: bool) -> Scanned:
     return replace(scanned, db=replace(scanned.db, warnings=scanned.db.warnings + errors))
 
 
-def scan_with_errors(db: RoiDB) -> tuple[Scanned, tuple[Problem, ...]]:
+def scan_with_errors(db: RoiDB) -> tuple[ScannedDataset, tuple[Problem, ...]]:
     """The images that decode, and an error for each that does not. The result is cached."""
     files_hash = hashlib.sha256()
     for path in db.paths:
@@ -50,11 +50,11 @@ def scan_with_errors(db: RoiDB) -> tuple[Scanned, tuple[Problem, ...]]:
     (error_rows, warning_rows), arrays = entry
     errors = tuple(Problem(*row) for row in error_rows)
     db = replace(db, warnings=db.warnings + tuple(Problem(*row) for row in warning_rows))
-    scanned = Scanned(db, arrays["digests"], arrays["thumbnails"])
+    scanned = ScannedDataset(db, arrays["digests"], arrays["thumbnails"])
     return scanned.take(arrays["good"]) if errors else scanned, errors
 
 
-def _decode_all(db: RoiDB) -> cache.Cached:
+def _decode_all(db: RoiDB) -> cache.CacheEntry:
     """A cache entry of the errors and warnings, and each image's digest and thumbnail."""
     good, digests = np.zeros(len(db), bool), np.zeros(len(db), np.int64)
     thumbnails = np.zeros((len(db), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
@@ -73,7 +73,7 @@ def _decode_all(db: RoiDB) -> cache.Cached:
     errors = [astuple(problem) for row, problem in enumerate(problems) if problem and not good[row]]
     warnings = [astuple(problem) for row, problem in enumerate(problems) if problem and good[row]]
     arrays = {"good": good, "digests": digests, "thumbnails": thumbnails}
-    return cache.Cached([errors, warnings], arrays)
+    return cache.CacheEntry([errors, warnings], arrays)
 
 
 def _thumbnail(pixels: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -14,21 +14,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", help="by default every image")
     parser.add_argument("--report", metavar="FILE", help="write an HTML page with pictures")
     parser.add_argument("--json", action="store_true", help="print every finding as JSON")
-    flags.add_recipe(parser)
+    flags.add_training_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from roikit.checks.inspection import inspect
+    from roikit.checks.dataset_check import check_dataset
     from roikit.datasets import open_dataset
     from roikit.training.initial_weights import read_initial_weights
 
-    given = flags.recipe_from(args)
+    given = flags.read_overrides(args)
     dataset = open_dataset(args.data, apply(Settings(), given).source)
     given = read_initial_weights(given, download=False).with_given(given)
-    inspection = inspect(dataset, args.split, given)
+    result = check_dataset(dataset, args.split, given)
     if args.report:
         from roikit.checks.report import write_report
 
-        write_report(args.report, inspection)
-    print(json.dumps(inspection.to_dict(), indent=2) if args.json else inspection)
-    return int(bool(inspection.errors))
+        write_report(args.report, result)
+    print(json.dumps(result.to_dict(), indent=2) if args.json else result)
+    return int(bool(result.errors))

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     out, source = Path(args.out), flags.read_settings(args, SourceSettings())
     if out.resolve().is_relative_to(Path(args.data).resolve()):
         raise SettingsError(f"{out} lies inside the dataset, which would hold each image twice")
-    splits = convert.tables_of(open_dataset(args.data, source), args.split)
+    splits = convert.load_splits(open_dataset(args.data, source), args.split)
     splits = {split: scan(db, source.skip_bad).db for split, db in splits.items()}
     warnings = [warning for db in splits.values() for warning in db.warnings]
     warn_about(list(dict.fromkeys(warnings)))

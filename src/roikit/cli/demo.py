@@ -13,7 +13,7 @@ _MARKER_FILE = ".roikit-demo"
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="runs/demo", metavar="DIR", help="by default runs/demo")
     parser.add_argument(
-        "--steps", type=flags.count, default=200, metavar="N", help="by default 200"
+        "--steps", type=flags.positive_int, default=200, metavar="N", help="by default 200"
     )
     parser.add_argument("--weights", default="imagenet", help="imagenet, none, or a file")
 

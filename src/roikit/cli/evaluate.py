@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         detector = flags.load_detector(args)
         with join_process_group(detector.predictor.compute.device) as group:
             db = scan(dataset.load(split), source.skip_bad).db
-            db = db if split or dataset.names_its_split else _held_out_images(db, detector)
+            db = db if split or dataset.has_implicit_split else _held_out_images(db, detector)
             db = db.with_proposals(args.proposals) if args.proposals else db
             results = check_and_detect(ShardedPredictor(detector.predictor, group), db)
         if not group.is_main:
@@ -71,9 +71,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _is_results(path: Path) -> bool:
     """Whether the path holds stored results rather than a model."""
-    from roikit.datasets.discovery.location import existing
+    from roikit.datasets.discovery.location import existing_path
 
-    if path.suffix != ".ckpt" and existing(path).is_dir():  # a TensorFlow checkpoint is no file
+    if (
+        path.suffix != ".ckpt" and existing_path(path).is_dir()
+    ):  # a TensorFlow checkpoint is no file
         return not any((path / name).exists() for name in ("model.safetensors", "settings.toml"))
     return path.suffix.lower() in (".json", ".txt")
 

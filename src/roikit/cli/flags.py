@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import Field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from roikit.settings.flat import flatten, gather
+from roikit.settings.flat import flatten, user_settings
 from roikit.settings.options import Section, updated
 from roikit.settings.training import ComputeSettings, Settings
 
@@ -35,15 +35,15 @@ def load_detector(args: argparse.Namespace) -> "Detector":
     return Detector.load(args.model, compute.device, compute.precision, args.classes)
 
 
-def add_recipe(parser: argparse.ArgumentParser) -> None:
+def add_training_settings(parser: argparse.ArgumentParser) -> None:
     """Add a flag for every training setting, and --config."""
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
     add_settings(parser, Settings())
 
 
-def recipe_from(args: argparse.Namespace) -> dict[str, Any]:
+def read_overrides(args: argparse.Namespace) -> dict[str, Any]:
     """The training settings that the user gave, by flag or by file."""
-    return gather(args.config, _given_values(args, Settings()))
+    return user_settings(args.config, _given_values(args, Settings()))
 
 
 def add_settings(parser: argparse.ArgumentParser, settings: Any) -> None:
@@ -69,7 +69,7 @@ def fraction(text: str) -> float:
     return float(text)
 
 
-def count(text: str) -> int:
+def positive_int(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is less than 1")
     return int(text)

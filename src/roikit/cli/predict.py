@@ -19,7 +19,7 @@ from roikit.settings.training import ComputeSettings
 if TYPE_CHECKING:
     import numpy as np
 
-    from roikit.inference.outputs import Output, Prediction
+    from roikit.inference.outputs import OutputWriter, Prediction
 
 _BATCH_IMAGES, _BATCH_BYTES = 16, 128 * 2**20
 
@@ -34,7 +34,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-score", type=flags.fraction, metavar="S", help="by default the model's own"
     )
-    parser.add_argument("--tile", type=flags.count, metavar="PX", help="side of overlapping tiles")
+    parser.add_argument(
+        "--tile", type=flags.positive_int, metavar="PX", help="side of overlapping tiles"
+    )
     flags.add_settings(parser, ComputeSettings())
 
 
@@ -59,14 +61,16 @@ def run(args: argparse.Namespace) -> int:
 def _find_images(sources: Sequence[str]) -> dict[Path, Path]:
     """Each image file, mapped to its path relative to the folder that holds them all."""
     from roikit import images
-    from roikit.datasets.discovery.location import existing
-    from roikit.datasets.discovery.tree import Tree
-    from roikit.inference.outputs import PICTURE_SUFFIX
+    from roikit.datasets.discovery.location import existing_path
+    from roikit.datasets.discovery.tree import FileTree
+    from roikit.inference.outputs import VISUALISATION_SUFFIX
 
-    tree, files, folders = Tree(), [], []
-    for source in map(existing, sources):
+    tree, files, folders = FileTree(), [], []
+    for source in map(existing_path, sources):
         listings = [tree.files(folder, images.SUFFIXES) for folder in tree.walk(source)]
-        image_files = [file for file in chain(*listings) if not file.name.endswith(PICTURE_SUFFIX)]
+        image_files = [
+            file for file in chain(*listings) if not file.name.endswith(VISUALISATION_SUFFIX)
+        ]
         if source.is_dir() and not image_files:
             raise DataError.of("missing-image", source, "there are no images in this folder")
         files += image_files or [source]
@@ -104,16 +108,16 @@ def _decode_in_batches(files: list[Path]) -> Iterator[dict[Path, "np.ndarray"]]:
 
 def _open_outputs(
     args: argparse.Namespace, classes: Sequence[str], relative_paths: list[Path], stack: ExitStack
-) -> list["Output"]:
+) -> list["OutputWriter"]:
     """A function to call with each prediction, for every output that the flags ask for."""
     from roikit.inference import outputs
 
     def print_counts(prediction: "Prediction") -> None:
-        counts = Counter(classes[label] for label in prediction.found.labels)
+        counts = Counter(classes[label] for label in prediction.detections.labels)
         summary = ", ".join(f"{count} {name}" for name, count in counts.items())
         print(f"{prediction.file}: {summary or 'nothing'}")
 
-    callbacks: list[Output] = []
+    callbacks: list[OutputWriter] = []
     writers = []
     if args.labels:
         writers.append(outputs.labels(Path(args.out), args.labels, classes, relative_paths))

@@ -14,21 +14,23 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .jpg file")
     parser.add_argument("--split", help="by default train, or every image")
-    parser.add_argument("--count", type=flags.count, default=8, metavar="N", help="by default 8")
-    flags.add_recipe(parser)
+    parser.add_argument(
+        "--count", type=flags.positive_int, default=8, metavar="N", help="by default 8"
+    )
+    flags.add_training_settings(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from roikit import fitting, images
     from roikit.batches import Batches
-    from roikit.checks.preview import preview
+    from roikit.checks.preview import draw_batches
     from roikit.datasets import open_dataset
     from roikit.training.initial_weights import read_initial_weights
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
         raise SettingsError(f"--out must end in .png or .jpg, unlike {args.out}")
-    given = flags.recipe_from(args)
+    given = flags.read_overrides(args)
     requested = apply(Settings(), given)
     dataset = open_dataset(args.data, requested.source)
     db = dataset.load(args.split or dataset.split_for("train", "trainval"))
@@ -40,6 +42,6 @@ def run(args: argparse.Namespace) -> None:
     settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
-    images.save(args.out, preview(batches, args.count, db.classes, model, seed))
+    images.save(args.out, draw_batches(batches, args.count, db.classes, model, seed))
     say(f"Green {'RoIs' if db.proposals else 'anchors'} learn an object, and blue the background")
     print(args.out)

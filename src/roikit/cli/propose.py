@@ -16,7 +16,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="a .safetensors file")
     parser.add_argument("--split", help="by default every image, so one file serves all splits")
     parser.add_argument(
-        "--count", type=flags.count, default=2000, metavar="N", help="per image; by default 2000"
+        "--count",
+        type=flags.positive_int,
+        default=2000,
+        metavar="N",
+        help="per image; by default 2000",
     )
     parser.add_argument("--json", action="store_true", help="print the recall as JSON")
     flags.add_settings(parser, SourceSettings())
@@ -28,12 +32,12 @@ def run(args: argparse.Namespace) -> None:
     from roikit.datasets import open_dataset
     from roikit.inference.sharded import ShardedPredictor
     from roikit.metrics import proposal_recall
-    from roikit.roidb import attach, proposal_file
+    from roikit.roidb import proposal_file, proposal_sources
     from roikit.runtime.process_group import join_process_group
     from roikit.utils.console import warn_about
 
     out, source = Path(args.out), flags.read_settings(args, SourceSettings())
-    if out.suffix.lower() in attach.CLASSIC_READERS:
+    if out.suffix.lower() in proposal_sources.CLASSIC_READERS:
         raise SettingsError(f"{out.suffix} is read as the originals' format; use .safetensors")
     if out.exists():
         proposal_file.verify(out)  # only earlier proposals are replaced

@@ -27,11 +27,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--val", metavar="DATA", help="another dataset to validate on")
     parser.add_argument("--val-split", metavar="SPLIT", help="the split to validate on")
     parser.add_argument("--out", metavar="RUN", help="the run's folder; by default runs/NAME")
-    flags.add_recipe(parser)
+    flags.add_training_settings(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    given = flags.recipe_from(args)
+    given = flags.read_overrides(args)
     db, val = _load_splits(args, apply(Settings(), given).source)
 
     from roikit.training.launch import TrainRequest, run_training

@@ -7,7 +7,7 @@ from roikit.datasets.classic import ClassicDataset, parse_names
 from roikit.datasets.dataset import Dataset
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
-from roikit.settings.options import make
+from roikit.settings.options import make_section
 from roikit.utils.files import StrPath
 
 __all__ = ["Dataset", "load", "open_dataset"]
@@ -19,7 +19,7 @@ def load(data: StrPath, split: str | None = None, **settings: Any) -> RoiDB:
     With no `split`, all of them. `settings` are those under "source" in docs/settings.md, such as
     `format`, `rename` and `skip_bad`. Raises `DataError` with every file that cannot be used.
     """
-    return open_dataset(data, make(SourceSettings, settings)).load(split)
+    return open_dataset(data, make_section(SourceSettings, settings)).load(split)
 
 
 def open_dataset(data: StrPath, settings: SourceSettings) -> Dataset:

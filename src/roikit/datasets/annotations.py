@@ -47,9 +47,6 @@ class ImageAnnotation:
         self.errors.append(self.problem(kind, message))
 
 
-Entry = ImageAnnotation
-
-
 @dataclass
 class AnnotationSet:
     """Many images' annotations, with the problems that belong to no single image."""

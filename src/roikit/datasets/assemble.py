@@ -25,7 +25,7 @@ class LoadResult(NamedTuple):
 def assemble(selected: AnnotationSet, classes: ClassList, with_images: bool) -> LoadResult:
     """Repair each image's labels, leave out the dropped classes, and build the RoiDB."""
     errors, warnings = list(selected.errors), [*selected.warnings, *classes.warnings]
-    repair_labels = repair.against_image if with_images else repair.without_image
+    repair_labels = repair.repair_with_image if with_images else repair.repair_without_image
     paths, image_ids, sizes, counts = [], [], [], []
     labels: list[Label] = []
     for annotation in track(_deduplicate(selected.annotations), "Reading image sizes"):

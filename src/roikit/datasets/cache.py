@@ -9,11 +9,11 @@ from pathlib import Path
 
 from roikit.datasets.assemble import LoadResult
 from roikit.datasets.discovery.location import DatasetLocation
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError, Problem
 from roikit.roidb import Objects, RoiDB
 from roikit.utils import cache
-from roikit.utils.cache import Cached
+from roikit.utils.cache import CacheEntry
 from roikit.utils.files import fingerprint
 
 _SECOND_NS = 10**9
@@ -31,13 +31,13 @@ class DatasetCache:
         self._identity = (folders, location.file, location.names_file, settings)
         self._started_ns: int | None = None
 
-    def get(self, query: object, compute: Callable[[], Cached]) -> Cached:
+    def get(self, query: object, compute: Callable[[], CacheEntry]) -> CacheEntry:
         """The entry for `query` if it is up to date, or else `compute()`, which is then stored."""
         key = (self._identity, query)
         if entry := cache.fetch(key):
             (value, folders, signature), arrays = entry
             if self._is_up_to_date(folders, signature):
-                return Cached(value, arrays)
+                return CacheEntry(value, arrays)
         if self._started_ns is None:
             self._started_ns = time.time_ns()
             time.sleep(FILE_CLOCK_TICK)  # so that any later edit is dated after the start
@@ -46,16 +46,16 @@ class DatasetCache:
         signature, last_change = self._signature(self._tree, folders)
         margin = 0 if last_change % _SECOND_NS else 2 * _SECOND_NS  # some clocks step by 2 seconds
         if last_change + margin < self._started_ns:
-            cache.store(key, Cached([value, folders, signature], arrays))
-        return Cached(value, arrays)
+            cache.store(key, CacheEntry([value, folders, signature], arrays))
+        return CacheEntry(value, arrays)
 
     def _is_up_to_date(self, folders: list[str], signature: str) -> bool:
         try:
-            return self._signature(Tree(), folders)[0] == signature
+            return self._signature(FileTree(), folders)[0] == signature
         except DataError:
             return False
 
-    def _signature(self, tree: Tree, folders: list[str]) -> tuple[str, int]:
+    def _signature(self, tree: FileTree, folders: list[str]) -> tuple[str, int]:
         """A hash of the folders' listings and file metadata, and the time of the latest change."""
         digest, last_change, files = hashlib.sha256(), 0, list(self._named_files)
         for folder in folders:
@@ -69,15 +69,15 @@ class DatasetCache:
         return digest.hexdigest(), last_change
 
 
-def pack(result: LoadResult) -> Cached:
+def pack(result: LoadResult) -> CacheEntry:
     """`result` as JSON values and arrays. `unpack` is the inverse."""
     db = result.db
     fields = {name: getattr(db, name) for name in _JSON_FIELDS}
     fields["problems"] = [list(map(astuple, group)) for group in (db.warnings, result.errors)]
-    return Cached(fields, {"sizes": db.sizes, "offsets": db.offsets, **db.objects._asdict()})
+    return CacheEntry(fields, {"sizes": db.sizes, "offsets": db.offsets, **db.objects._asdict()})
 
 
-def unpack(entry: Cached) -> LoadResult:
+def unpack(entry: CacheEntry) -> LoadResult:
     fields, arrays = entry
     warnings, errors = (tuple(Problem(*row) for row in rows) for rows in fields["problems"])
     classes, category_ids, paths, image_ids = (tuple(fields[name]) for name in _JSON_FIELDS)

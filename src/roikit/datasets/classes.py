@@ -39,7 +39,7 @@ class ClassList:
 
         self.warnings = []
         for spelling, index in zip(counts, class_names.lookup(counts, old_names), strict=True):
-            if class_names.tidy(spelling) != old_names[index]:
+            if class_names.normalise(spelling) != old_names[index]:
                 message = f"the class {spelling!r} is read as {old_names[index]!r}"
                 self.warnings.append(Problem("class-spelling", first_files[spelling], message))
 

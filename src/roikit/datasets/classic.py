@@ -46,7 +46,7 @@ class ClassicName:
 class ClassicDataset(Dataset):
     """A dataset given by classic names. Any other split is taken from the same devkit."""
 
-    names_its_split = True
+    has_implicit_split = True
 
     @functools.cached_property
     def splits(self) -> list[str]:

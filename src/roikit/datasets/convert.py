@@ -23,7 +23,7 @@ from roikit.utils.files import as_file_name
 _NO_SPLIT = "other"  # stands for the images that are in no split
 
 
-def tables_of(dataset: Dataset, split: str | None) -> dict[str, RoiDB]:
+def load_splits(dataset: Dataset, split: str | None) -> dict[str, RoiDB]:
     """The RoiDB of `split`, or else of each split. A trainval that adds nothing is left out."""
     if split:
         return {canonical_split(split) or _NO_SPLIT: dataset.load(split)}

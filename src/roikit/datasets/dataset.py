@@ -11,20 +11,20 @@ from roikit.datasets.classes import ClassList
 from roikit.datasets.discovery.finder import select_listed, unlabelled_warning
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, matching_splits
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.datasets.formats import find_layout
 from roikit.datasets.formats.base import LabelSource, Layout
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
-from roikit.utils.cache import Cached
+from roikit.utils.cache import CacheEntry
 from roikit.utils.files import StrPath
 
 
 class Dataset:
     """A folder or file of labels. Nothing is read until it is needed."""
 
-    names_its_split = False  # true if `data` itself selects a split, as voc_2007_test does
+    has_implicit_split = False  # true if `data` itself selects a split, as voc_2007_test does
 
     def __init__(self, data: StrPath, settings: SourceSettings) -> None:
         self.data = data
@@ -33,7 +33,7 @@ class Dataset:
     @cached_property
     def splits(self) -> list[str]:
         """The split names, as the dataset spells them."""
-        names, _ = self._cache.get("splits", lambda: Cached(self._layout.splits, {}))
+        names, _ = self._cache.get("splits", lambda: CacheEntry(self._layout.splits, {}))
         return list(names)
 
     def split_for(self, *split_names: str) -> str | None:
@@ -53,7 +53,7 @@ class Dataset:
     def read(self, split: str | None, with_images: bool = True) -> LoadResult:
         """Like `load`, but images with errors are left out and their errors returned."""
 
-        def parse() -> Cached:
+        def parse() -> CacheEntry:
             sources = self._layout.sources
             selected = self._select_sources(sources) if split is None else self._select_split(split)
             classes = ClassList(self._parsed.values(), self.settings)
@@ -63,7 +63,7 @@ class Dataset:
 
     @cached_property
     def _location(self) -> DatasetLocation:
-        return DatasetLocation(self.data, self.settings, Tree())
+        return DatasetLocation(self.data, self.settings, FileTree())
 
     @cached_property
     def _cache(self) -> DatasetCache:

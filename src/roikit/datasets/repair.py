@@ -15,7 +15,9 @@ _PIXEL_TOLERANCE = 0.02
 _NORMALISED_TOLERANCE = 1e-4
 
 
-def against_image(annotation: ImageAnnotation, warnings: list[Problem]) -> tuple[Size, list[Label]]:
+def repair_with_image(
+    annotation: ImageAnnotation, warnings: list[Problem]
+) -> tuple[Size, list[Label]]:
     """The upright image's size, and the repaired labels in its pixels. Raises `DataError`."""
     _raise_if_unusable(annotation)
     if annotation.image is None:
@@ -28,15 +30,17 @@ def against_image(annotation: ImageAnnotation, warnings: list[Problem]) -> tuple
     for label in annotation.labels:
         box = _clip(annotation, label, size, warnings)
         if box is not None:
-            box = tuple(header.turn_boxes(np.array([box]))[0]) if ignores_exif else box
+            box = tuple(header.upright_boxes(np.array([box]))[0]) if ignores_exif else box
             labels.append(label._replace(corners=box))
     return header.size, labels
 
 
-def without_image(annotation: ImageAnnotation, warnings: list[Problem]) -> tuple[Size, list[Label]]:
+def repair_without_image(
+    annotation: ImageAnnotation, warnings: list[Problem]
+) -> tuple[Size, list[Label]]:
     """The declared size or (0, 0), and the labels unclipped, as other evaluators score them."""
     if annotation.units == "normalised":
-        return against_image(annotation, warnings)
+        return repair_with_image(annotation, warnings)
     _raise_if_unusable(annotation)
     size = annotation.size or (0, 0)
     return size, [

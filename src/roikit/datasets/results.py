@@ -4,19 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from roikit.datasets.discovery.location import existing
-from roikit.datasets.formats import FORMATS, voc
+from roikit.datasets.discovery.location import existing_path
+from roikit.datasets.formats import FORMATS
 from roikit.datasets.formats.base import ResultFormat, StoredDetection
 from roikit.detections import Detections
 from roikit.roidb import RoiDB
 from roikit.utils.files import StrPath
 
-voc_result_line = voc.parse_result_line
-
 
 def read_results(path: StrPath, db: RoiDB) -> list[Detections]:
     """The detections of each image of `db`, from a result file or a folder of them."""
-    source = existing(path)
+    source = existing_path(path)
     readers = [module for module in FORMATS.values() if isinstance(module, ResultFormat)]
     reader = next(reader for reader in readers if reader.is_results(source))
     by_image = defaultdict(list)

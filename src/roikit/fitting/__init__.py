@@ -50,7 +50,7 @@ def describe(model: ModelSettings) -> str:
 def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
     """(M, 2) widths and heights of all objects, once their images are resized."""
     scales = np.minimum(short_side / db.sizes.min(axis=1), max_size / db.sizes.max(axis=1))
-    return np.asarray(boxes.sides(db.objects.boxes) * scales[db.image_of_each_object(), None])
+    return np.asarray(boxes.sides(db.objects.boxes) * scales[db.object_image_rows(), None])
 
 
 def _fill_in(settings: Settings, fitted: Mapping[str, Any], fixed: Mapping[str, Any]) -> Settings:

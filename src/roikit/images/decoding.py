@@ -17,7 +17,7 @@ from roikit.errors import DataError
 from roikit.images.orientation import Orientation
 from roikit.images.resizing import Size
 from roikit.utils import limits
-from roikit.utils.files import StrPath, atomic, unreadable
+from roikit.utils.files import StrPath, atomic_write, unreadable_error
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
@@ -54,7 +54,7 @@ class Header:
         """The size of the upright image."""
         return _EXIF_ORIENTATIONS[self.orientation].apply_size(self.stored_size)
 
-    def turn_boxes(self, stored: np.ndarray) -> np.ndarray:
+    def upright_boxes(self, stored: np.ndarray) -> np.ndarray:
         """(N, 4) boxes drawn on the stored pixels, moved onto the upright image."""
         return _EXIF_ORIENTATIONS[self.orientation].apply_boxes(stored, self.stored_size)
 
@@ -92,7 +92,7 @@ def from_pil(image: Image.Image) -> np.ndarray:
 
 
 def save(path: StrPath, pixels: np.ndarray) -> None:
-    with atomic(path) as scratch:
+    with atomic_write(path) as scratch:
         Image.fromarray(pixels).save(scratch, quality=92)
 
 
@@ -110,7 +110,7 @@ def _open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     except UnidentifiedImageError:
         raise DataError.of("bad-image", path, "cannot decode it: not an image") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DataError.of("bad-image", path, f"cannot decode the image: {error}") from None
 

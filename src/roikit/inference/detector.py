@@ -13,7 +13,7 @@ from roikit.inference.model_file import Model
 from roikit.inference.predictor import ImageSource, Predictor
 from roikit.model.backbone.pretrained import refuse_tensorflow
 from roikit.runtime.compute import Compute
-from roikit.settings.options import make
+from roikit.settings.options import make_section
 from roikit.settings.training import ComputeSettings, Precision
 from roikit.utils.files import StrPath
 
@@ -108,4 +108,6 @@ class Detector:
 
 
 def _choose_compute(device: str, precision: Precision) -> Compute:
-    return Compute.choose(make(ComputeSettings, {"device": str(device), "precision": precision}))
+    return Compute.choose(
+        make_section(ComputeSettings, {"device": str(device), "precision": precision})
+    )

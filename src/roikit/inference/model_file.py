@@ -12,8 +12,8 @@ from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb.provenance import Provenance
 from roikit.settings.flat import apply, flatten
 from roikit.settings.model import ModelSettings
-from roikit.utils.archive import read_stamp, stamp
-from roikit.utils.files import StrPath, atomic
+from roikit.utils.archive import file_metadata, read_metadata
+from roikit.utils.files import StrPath, atomic_write
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
@@ -51,14 +51,16 @@ class Model:
             "trained": self.trained,
             "settings": flatten(self.network.settings),
         }
-        with atomic(path) as temporary:
-            safetensors.torch.save_file(tensors, temporary, stamp("model", VERSION, metadata))
+        with atomic_write(path) as temporary:
+            safetensors.torch.save_file(
+                tensors, temporary, file_metadata("model", VERSION, metadata)
+            )
 
     @classmethod
     def load(cls, path: StrPath) -> "Model":
         """Read a model file, or the run folder that holds one."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        metadata = read_stamp(file, "model", VERSION)
+        metadata = read_metadata(file, "model", VERSION)
         tensors = safetensors.torch.load_file(file)
         try:
             digests = {key: tensors.pop(f"provenance.{key}").numpy() for key in vars(Provenance())}

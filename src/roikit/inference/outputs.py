@@ -14,39 +14,39 @@ from roikit.datasets.formats import writable_format
 from roikit.detections import Detections
 from roikit.roidb import Objects
 from roikit.settings.data import Format
-from roikit.utils.files import atomic
+from roikit.utils.files import atomic_write
 from roikit.viz.drawing import draw_detections
 
-PICTURE_SUFFIX = ".detections.jpg"
+VISUALISATION_SUFFIX = ".detections.jpg"
 
 
 class Prediction(NamedTuple):
     file: Path
     relative: Path  # to the folder that holds all the images
     pixels: np.ndarray
-    found: Detections
+    detections: Detections
 
     @property
     def size(self) -> images.Size:
         return self.pixels.shape[1], self.pixels.shape[0]
 
 
-Output = Callable[[Prediction], object]
+OutputWriter = Callable[[Prediction], object]
 
 
 def save_visualisation(out: Path, classes: Sequence[str], prediction: Prediction) -> None:
-    drawn = draw_detections(prediction.pixels, prediction.found, classes)
+    drawn = draw_detections(prediction.pixels, prediction.detections, classes)
     images.save(out / f"{prediction.relative}{PICTURE_SUFFIX}", drawn)
 
 
 @contextmanager
-def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[Output]:
+def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[OutputWriter]:
     """Yield a function that appends one image's detections to a JSON list."""
     separator = ""
 
     def append(prediction: Prediction) -> None:
         nonlocal separator
-        result, (width, height) = prediction.found, prediction.size
+        result, (width, height) = prediction.detections, prediction.size
         columns = (result.labels.tolist(), result.scores.tolist(), result.boxes.tolist())
         detections = [
             {"class": classes[label], "score": round(score, 5), "box": [round(x, 2) for x in box]}
@@ -62,9 +62,9 @@ def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[Output]:
 
 
 @contextmanager
-def json_file_writer(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+def json_file_writer(path: Path, classes: Sequence[str]) -> Iterator[OutputWriter]:
     with (
-        atomic(path) as temporary,
+        atomic_write(path) as temporary,
         temporary.open("w", encoding="utf-8") as stream,
         json_writer(stream, classes) as append,
     ):
@@ -72,18 +72,18 @@ def json_file_writer(path: Path, classes: Sequence[str]) -> Iterator[Output]:
 
 
 @contextmanager
-def csv_writer(path: Path, classes: Sequence[str]) -> Iterator[Output]:
+def csv_writer(path: Path, classes: Sequence[str]) -> Iterator[OutputWriter]:
     """Yield a function that appends a row of one image's counts of each class."""
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     with (
-        atomic(path) as temporary,
+        atomic_write(path) as temporary,
         temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
     ):
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["image", *map(_escape_cell, classes)])
 
         def append(prediction: Prediction) -> None:
-            counts = np.bincount(prediction.found.labels, minlength=len(classes)).tolist()
+            counts = np.bincount(prediction.detections.labels, minlength=len(classes)).tolist()
             writer.writerow([_escape_cell(prediction.relative.as_posix()), *counts])
 
         yield append
@@ -98,12 +98,12 @@ def _escape_cell(name: str) -> str:
 @contextmanager
 def labels(
     out: Path, to: Format, classes: Sequence[str], relative: Sequence[Path]
-) -> Iterator[Output]:
+) -> Iterator[OutputWriter]:
     """Writes label files for the images at these `relative` paths, and never replaces one."""
     with writable_format(to).label_writer(out, classes, relative) as write:
 
         def add(prediction: Prediction) -> None:
-            objects = Objects.of(prediction.found.boxes, prediction.found.labels)
+            objects = Objects.of(prediction.detections.boxes, prediction.detections.labels)
             write(prediction.relative, prediction.size, objects)
 
         yield add

@@ -9,7 +9,7 @@ import torch
 from roikit.inference import Detector
 from roikit.legacy.box_ops import to_edges
 from roikit.legacy.config import cfg
-from roikit.legacy.train.recipe import top_n_limit
+from roikit.legacy.train.cfg_settings import top_n_limit
 from roikit.roidb.classic_files import TO_EDGES
 
 

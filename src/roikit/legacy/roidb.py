@@ -108,7 +108,7 @@ def _compute_targets(rois: np.ndarray, overlaps: np.ndarray, labels: np.ndarray)
 def _target_statistics(sums: np.ndarray) -> TargetStatistics:
     if cfg.TRAIN.BBOX_NORMALIZE_TARGETS_PRECOMPUTED:
         return fixed_statistics(sums.shape[1])
-    statistics = TargetStatistics.of_sums(sums).or_else(cfg.TRAIN.BBOX_NORMALIZE_STDS)
+    statistics = TargetStatistics.from_sums(sums).with_fallback_stds(cfg.TRAIN.BBOX_NORMALIZE_STDS)
     return statistics._replace(stds=statistics.stds * (sums[0] > 0))  # 0 for unseen classes
 
 

@@ -38,7 +38,7 @@ def _image_ids(db: RoiDB) -> np.ndarray:
 def _ground_truth(db: RoiDB, image_ids: np.ndarray) -> COCO:
     return _to_coco(
         db,
-        image_id=image_ids[db.image_of_each_object()],
+        image_id=image_ids[db.object_image_rows()],
         category_id=db.objects.labels,
         bbox=boxes.to_xywh(db.objects.boxes),
         # An area outside every range is the one way to have an ordinary object ignored.

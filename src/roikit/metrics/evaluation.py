@@ -108,7 +108,7 @@ def score(db: RoiDB, results: Sequence[Detections]) -> Evaluation:
     counts = voc.object_counts(db).tolist()
     if not any(counts):
         raise RoikitError("these images have no objects to score detections against")
-    matches = voc.rank(db, results)
+    matches = voc.match_dataset(db, results)
     curves = voc.curves(db, matches)
     summary, coco_aps = coco.score(db, results)
     num_detections = np.bincount(matches.labels, minlength=len(counts)).tolist()

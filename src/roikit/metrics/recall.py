@@ -28,7 +28,7 @@ def recalls(overlaps: np.ndarray, thresholds: Sequence[float] | np.ndarray) -> n
     return (overlaps[:, None] >= thresholds).sum(axis=0) / max(len(overlaps), 1)
 
 
-def within(areas: np.ndarray, sides: tuple[float, float]) -> np.ndarray:
+def in_size_range(areas: np.ndarray, sides: tuple[float, float]) -> np.ndarray:
     """(G,) whether each area lies between those of squares of the two `sides`."""
     return (areas >= sides[0] ** 2) & (areas <= sides[1] ** 2)
 
@@ -45,7 +45,7 @@ def proposal_recall(db: RoiDB, limit: int | None = None) -> dict[str, dict[float
         overlaps = [np.empty(0)]
         for row, proposals in enumerate(db.proposals):
             objects = db.objects_of(row)
-            selected = within(objects.areas, sides) & ~objects.ignored
+            selected = in_size_range(objects.areas, sides) & ~objects.ignored
             overlaps.append(best_overlaps(objects.boxes[selected], proposals.boxes[:limit]))
         if len(all_overlaps := np.concatenate(overlaps)):
             values = recalls(all_overlaps, THRESHOLDS).tolist()

@@ -64,7 +64,7 @@ def write_report(
 
 def _plot_curves(db: RoiDB, results: Sequence[Detections]) -> tuple[str, dict[str, str]]:
     """A data URL of the weakest classes' precision-recall curves, and colours for the legend."""
-    curves, colours = voc.curves(db, voc.rank(db, results)), {}
+    curves, colours = voc.curves(db, voc.match_dataset(db, results)), {}
     weakest = sorted(curves, key=lambda label: curves[label].area())[:_MAX_CURVES]
     axes = html_report.new_plot("Precision and recall at IoU 0.5", "recall", "precision")
     for index, label in enumerate(sorted(weakest)):

@@ -61,7 +61,7 @@ class Curve(NamedTuple):
         return float(np.mean(best))
 
 
-def rank(db: RoiDB, results: Sequence[Detections]) -> MatchedDetections:
+def match_dataset(db: RoiDB, results: Sequence[Detections]) -> MatchedDetections:
     """All images' detections, matched and sorted by score. Their labels index `db.classes`."""
     per_image = [match_image(db, row, detections) for row, detections in enumerate(results)]
     matches = MatchedDetections(*map(np.concatenate, zip(*per_image, strict=True)))
@@ -98,7 +98,7 @@ def curves(db: RoiDB, matches: MatchedDetections, iou: float = 0.5) -> dict[int,
     }
 
 
-def mean_areas(db: RoiDB, matches: MatchedDetections) -> np.ndarray:
+def mean_ap_by_iou(db: RoiDB, matches: MatchedDetections) -> np.ndarray:
     """(10,) mean AP at IoU 0.5, 0.55, ... 0.95; zeros if there are no objects."""
     aps = [[curve.area() for curve in curves(db, matches, iou).values()] for iou in _IOU_THRESHOLDS]
     return np.array([np.mean(class_aps or [0.0]) for class_aps in aps])

@@ -75,7 +75,7 @@ def build_box_head(
     if settings.tail == "trunk":
         if trunk.last_stage is None:
             raise SettingsError("the tail can be the trunk's only for a timm network with no neck")
-        return LastStageHead(trunk.last_stage, trunk.last_stage_width)
+        return LastStageHead(trunk.last_stage, trunk.last_stage_channels)
     head = TwoMlpHead(channels, settings)
     if weights is not None and "fc6.weight" in weights:
         head.load_channels_first(weights)

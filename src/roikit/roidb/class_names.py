@@ -6,21 +6,21 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 
-def tidy(name: str) -> str:
+def normalise(name: str) -> str:
     """The name with single spaces, in Unicode NFC form."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def key(name: str) -> str:
     """The form in which names are compared."""
-    return tidy(name).casefold()
+    return normalise(name).casefold()
 
 
 def union(names: Iterable[str]) -> tuple[str, ...]:
     """Each class once, in order of appearance, under its first spelling."""
     spellings: dict[str, str] = {}
     for name in names:
-        spellings.setdefault(key(name), tidy(name))
+        spellings.setdefault(key(name), normalise(name))
     return tuple(spellings.values())
 
 

@@ -25,7 +25,10 @@ def read_rpn(path: StrPath) -> list[np.ndarray]:
 def read_selective_search(path: StrPath, min_size: float = 2) -> list[np.ndarray]:
     """Each image's (P, 4) boxes from a MATLAB file, without duplicates and small boxes."""
     stored = _as_box_arrays(list(read_mat(path).ravel()), path)  # y first, and counted from 1
-    return [tidied(np.maximum(boxes[:, [1, 0, 3, 2]], 1) - 1, min_size) for boxes in stored]
+    return [
+        remove_duplicate_and_small(np.maximum(boxes[:, [1, 0, 3, 2]], 1) - 1, min_size)
+        for boxes in stored
+    ]
 
 
 def read_mat(path: StrPath) -> np.ndarray:
@@ -40,7 +43,7 @@ def read_mat(path: StrPath) -> np.ndarray:
         raise DataError.of("bad-proposals", path, message) from None
 
 
-def tidied(boxes: np.ndarray, min_size: float) -> np.ndarray:
+def remove_duplicate_and_small(boxes: np.ndarray, min_size: float) -> np.ndarray:
     """(N, 4) boxes without the duplicates and the small ones."""
     distinct = boxes[unique_boxes(boxes)]
     return distinct[filter_small_boxes(distinct, min_size)]

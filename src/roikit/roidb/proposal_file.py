@@ -10,9 +10,9 @@ import numpy as np
 
 from roikit.errors import DataError
 from roikit.roidb.proposals import LabelledImage, StoredProposals
-from roikit.utils.archive import map_arrays, read_stamp, save_arrays, stamp
+from roikit.utils.archive import file_metadata, map_arrays, read_metadata, save_arrays
 from roikit.utils.arrays import offsets_of
-from roikit.utils.files import StrPath, unreadable
+from roikit.utils.files import StrPath, unreadable_error
 
 VERSION = 1
 
@@ -23,12 +23,12 @@ def write_proposals(
     arrays = StoredProposals(*map(np.concatenate, zip(*proposals, strict=True)))._asdict()
     arrays["offsets"] = offsets_of([len(per_image.boxes) for per_image in proposals])
     arrays["keys"] = np.array([_keys(image) for image in images])
-    save_arrays(path, arrays, stamp("proposals", VERSION, {}))
+    save_arrays(path, arrays, file_metadata("proposals", VERSION, {}))
 
 
 def verify(path: StrPath) -> None:
     """Raises `DataError` unless `path` is a proposal file that this version can read."""
-    read_stamp(path, "proposals", VERSION)
+    read_metadata(path, "proposals", VERSION)
 
 
 def read_proposals(path: StrPath, images: Sequence[LabelledImage]) -> Iterator[StoredProposals]:
@@ -59,7 +59,7 @@ def _keys(image: LabelledImage) -> tuple[int, int, int]:
     try:
         identity = f"{name} {list(image.size)} {os.path.getsize(image.path)}"
     except OSError as error:
-        raise unreadable(Path(image.path), error) from None
+        raise unreadable_error(Path(image.path), error) from None
     folder_name, gt_bytes = os.path.basename(folder), image.gt_boxes.astype("<f4").tobytes()
     return _hash(os.fsencode(identity)), _hash(os.fsencode(folder_name)), _hash(gt_bytes)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from roikit.utils.files import StrPath, unreadable
+from roikit.utils.files import StrPath, unreadable_error
 from roikit.utils.threads import prefetch
 
 
@@ -24,7 +24,7 @@ def digest(path: StrPath) -> int:
         with open(path, "rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").digest()
     except OSError as error:
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
     return int.from_bytes(sha256[:8], "little", signed=True)
 
 

@@ -13,8 +13,8 @@ from roikit import images
 from roikit.boxes import area
 from roikit.errors import DataError, Problem, RoikitError
 from roikit.roidb import class_names
-from roikit.roidb.attach import load_proposals
 from roikit.roidb.proposal_file import write_proposals
+from roikit.roidb.proposal_sources import load_proposals
 from roikit.roidb.proposals import LabelledImage, StoredProposals
 from roikit.utils.arrays import gather_segments, offsets_of
 from roikit.utils.files import StrPath
@@ -178,13 +178,13 @@ class RoiDB:
     def objects_of(self, row: int) -> Objects:
         return self.objects.take(slice(self.offsets[row], self.offsets[row + 1]))
 
-    def targets_of(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+    def ground_truth_of(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """(G, 4) boxes and (G,) labels of an image's objects that are not ignored."""
         rows = slice(self.offsets[row], self.offsets[row + 1])
         keep = ~(self.objects.difficult[rows] | self.objects.crowd[rows])
         return self.objects.boxes[rows][keep], self.objects.labels[rows][keep]
 
-    def image_of_each_object(self) -> np.ndarray:
+    def object_image_rows(self) -> np.ndarray:
         """(M,) the row of the image that each object belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
@@ -203,7 +203,7 @@ class RoiDB:
 
     def _labelled_images(self) -> list[LabelledImage]:
         return [
-            LabelledImage(path, self.size_of(row), self.targets_of(row)[0])
+            LabelledImage(path, self.size_of(row), self.ground_truth_of(row)[0])
             for row, path in enumerate(self.paths)
         ]
 

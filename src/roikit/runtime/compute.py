@@ -45,7 +45,9 @@ class Compute:
 
 def cpu_has_bfloat16() -> bool:
     """Whether oneDNN will use bfloat16 instructions. Emulating them is slower than float32."""
-    max_isa = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
+    max_isa = os.environ.get(
+        "ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")
+    ).upper()
     is_allowed = any(word in max_isa for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
     return is_allowed and torch.cpu._is_avx512_bf16_supported()
 

@@ -37,7 +37,7 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
     return {**kept, **upper}
 
 
-def gather(config: StrPath | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+def user_settings(config: StrPath | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """The user's validated settings: the config file's values, overridden by `flags`."""
     return _validated(overlay(read_config(config) if config else {}, flags))
 

@@ -37,7 +37,7 @@ def updated(section: Section, values: Mapping[str, Any]) -> Section:
     return replace(section, **changes)
 
 
-def make(section_type: type[Section], values: Mapping[str, Any]) -> Section:
+def make_section(section_type: type[Section], values: Mapping[str, Any]) -> Section:
     """One section from keyword arguments, all of which must belong to it."""
     reject_unknown(values, [setting.name for setting in fields(section_type)])
     return updated(section_type(), values)

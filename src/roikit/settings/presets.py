@@ -123,7 +123,7 @@ def model_settings(name: str, overrides: Mapping[str, Any]) -> ModelSettings:
     return apply(Settings(), {**preset(name), **overrides}).model
 
 
-def preset_like(model: ModelSettings) -> str:
+def closest_preset(model: ModelSettings) -> str:
     """The name of the preset most like this network: by neck, then trunk, then head."""
 
     def similarity(name: str) -> tuple[bool, bool, bool]:

@@ -43,18 +43,18 @@ def label_anchors(
     overlaps: Array,
     foreground: float,
     background: float,
-    rescue_above: float = 0.0,
+    min_top_iou: float = 0.0,
     top_k: int = 1,
 ) -> SampleMasks:
     """Masks from (G, N) IoUs and their (N,) maxima: by threshold, plus low-quality matches.
 
-    The anchors at each object's `top_k` highest IoUs are foreground too, if above `rescue_above`.
+    The anchors at each object's `top_k` highest IoUs are foreground too, if above `min_top_iou`.
     """
     xp = namespace(iou)
     kth_best_iou = xp.amax(iou, axis=1, keepdims=True)
     for _ in range(top_k - 1):
         kth_best_iou = xp.amax(iou * (iou < kth_best_iou), axis=1, keepdims=True)
-    is_top_k = ((iou >= kth_best_iou) & (iou > rescue_above)).any(axis=0)
+    is_top_k = ((iou >= kth_best_iou) & (iou > min_top_iou)).any(axis=0)
     is_foreground = (overlaps >= foreground) | is_top_k
     return SampleMasks(is_foreground, (overlaps < background) & ~is_foreground)
 

@@ -18,13 +18,13 @@ class TargetStatistics(NamedTuple):
         return cls(np.full(shape, means, np.float64), np.full(shape, stds, np.float64))
 
     @classmethod
-    def of_sums(cls, sums: np.ndarray) -> Self:
+    def from_sums(cls, sums: np.ndarray) -> Self:
         """The statistics of the deltas that `sums_by_class` summed; zeros for an absent class."""
         counts = sums[0].clip(min=1)
         means = sums[1] / counts
         return cls(means, np.sqrt((sums[2] / counts - means**2).clip(min=0)))
 
-    def or_else(self, fixed_stds: object) -> Self:
+    def with_fallback_stds(self, fixed_stds: object) -> Self:
         """A copy with `fixed_stds` in place of zero deviations, which would make targets NaN."""
         return self._replace(stds=np.where(self.stds > _MIN_STD, self.stds, np.array(fixed_stds)))
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from roikit.errors import DataError
 from roikit.training.state import TrainState
-from roikit.utils.archive import read_stamp, stamp
+from roikit.utils.archive import file_metadata, read_metadata
 from roikit.utils.console import warn
-from roikit.utils.files import atomic
+from roikit.utils.files import atomic_write
 
 VERSION = 1
 CHECKPOINTS_KEPT = 3
@@ -53,8 +53,10 @@ class Checkpoint:
             "checksum": _checksum(tensors),
         }
         path = folder / f"step-{self.state.step:08}.safetensors"
-        with atomic(path) as scratch:
-            safetensors.torch.save_file(tensors, scratch, stamp("checkpoint", VERSION, metadata))
+        with atomic_write(path) as scratch:
+            safetensors.torch.save_file(
+                tensors, scratch, file_metadata("checkpoint", VERSION, metadata)
+            )
         paths = checkpoint_files(folder)
         end = paths.index(path) + 1  # any later ones were passed over as damaged
         for obsolete in paths[:end][:-CHECKPOINTS_KEPT] + paths[end:]:
@@ -62,7 +64,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        metadata = read_stamp(path, "checkpoint", VERSION)
+        metadata = read_metadata(path, "checkpoint", VERSION)
         tensors = safetensors.torch.load(path.read_bytes())  # a mapped file could not be removed
         if _checksum(tensors) != metadata["checksum"]:
             raise DataError.of("bad-file", path, "the checkpoint is damaged")

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from roikit.checks import duplicates
-from roikit.checks.inspection import oddities
-from roikit.checks.scan import Scanned, scan
+from roikit.checks.dataset_check import content_warnings
+from roikit.checks.scan import ScannedDataset, scan
 from roikit.errors import RoikitError
 from roikit.metrics.voc import object_counts
 from roikit.roidb import RoiDB, class_names
@@ -23,8 +23,8 @@ MAX_HELD_OUT = 500
 
 @dataclass(frozen=True)
 class RunData:
-    train: Scanned
-    val: Scanned | None
+    train: ScannedDataset
+    val: ScannedDataset | None
     is_held_out: bool  # whether `val` was taken from the training images
 
     @property
@@ -52,7 +52,7 @@ class RunData:
         """The validation images, or a fixed sample of them if there are too many."""
         if self.val is None:
             return None
-        order = seeded_rng(settings.run.seed, Purpose.HOLD_BACK, 1).permutation(len(self.val.db))
+        order = seeded_rng(settings.run.seed, Purpose.HOLD_OUT, 1).permutation(len(self.val.db))
         return self.val.db[np.sort(order[: settings.run.val_images])]
 
 
@@ -61,7 +61,7 @@ def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     train = scan(db, settings.source.skip_bad)
     scanned_val = None if val is None else scan(val, settings.source.skip_bad)
     problems = train.db.warnings + (scanned_val.db.warnings if scanned_val else ())
-    warn_about([*dict.fromkeys(problems), *oddities(train, {}, "the training images")])
+    warn_about([*dict.fromkeys(problems), *content_warnings(train, {}, "the training images")])
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
     if scanned_val is None:
@@ -83,15 +83,15 @@ def _hash(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _hold_out(scanned: Scanned, share: float, seed: int) -> RunData:
+def _hold_out(scanned: ScannedDataset, share: float, seed: int) -> RunData:
     """A random split that keeps copies of an image together, and every class in training."""
     db = scanned.db
-    picture_ids = scanned.digests[duplicates.groups(scanned)]  # the same for copies
-    shuffled = seeded_rng(seed, Purpose.HOLD_BACK).permutation(np.unique(picture_ids))
+    picture_ids = scanned.digests[duplicates.first_copies(scanned)]  # the same for copies
+    shuffled = seeded_rng(seed, Purpose.HOLD_OUT).permutation(np.unique(picture_ids))
     is_val = np.isin(picture_ids, shuffled[: min(int(share * len(shuffled)), MAX_HELD_OUT)])
 
     is_class_lost = (object_counts(db) > 0) & (object_counts(db[~is_val]) == 0)
-    needed_rows = db.image_of_each_object()[is_class_lost[db.objects.labels]]
+    needed_rows = db.object_image_rows()[is_class_lost[db.objects.labels]]
     is_val &= ~np.isin(picture_ids, picture_ids[needed_rows])
     if not object_counts(db[is_val]).any():
         return RunData(scanned, None, is_held_out=False)

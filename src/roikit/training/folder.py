@@ -12,7 +12,7 @@ import filelock
 from roikit.errors import DataError
 from roikit.inference.model_file import FILE_NAME
 from roikit.training.checkpoint import Checkpoint, checkpoint_files
-from roikit.utils.files import SCRATCH_PREFIX, StrPath
+from roikit.utils.files import StrPath
 
 _SPLIT_OR_IMAGES = re.compile(r"(train(ing|val)?|val(id|idation)?|test|(jpeg)?images?)\d*", re.I)
 

@@ -13,14 +13,14 @@ from roikit.errors import DataError, SettingsError
 from roikit.inference.importers import caffe, torchvision_fpn
 from roikit.inference.model_file import Model
 from roikit.model.backbone import pretrained
-from roikit.model.backbone.caffe_nets import with_caffe_names
+from roikit.model.backbone.caffe_nets import CAFFE_NETS, with_caffe_names
 from roikit.model.backbone.trunks import Weights
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import class_names
 from roikit.runtime.compute import Compute
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply, flatten
-from roikit.settings.presets import model_settings, preset_like
+from roikit.settings.presets import closest_preset, model_settings
 from roikit.settings.training import RunSettings, Settings
 from roikit.utils.console import say
 from roikit.utils.rng import Purpose
@@ -72,25 +72,26 @@ def read_initial_weights(given: Mapping[str, Any], download: bool = True) -> Ini
         return _from_detector(Model.load(source), run)
     trunk = model_settings(preset, given).backbone.trunk
     if source == "imagenet":
-        state = pretrained.read_state(pretrained.fetch_imagenet(trunk)) if download else {}
+        state = pretrained.read_state_dict(pretrained.fetch_imagenet(trunk)) if download else {}
     else:
-        state = pretrained.read_state(source)
+        state = pretrained.read_state_dict(source)
 
     if "provenance.trained_on" in state:
         return _from_detector(Model.load(source), run)
-    if num_classes := torchvision_fpn.class_count(state):
+    if num_classes := torchvision_fpn.count_classes(state):
         coco = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
         classes = run.classes or (coco if num_classes == len(coco) else _unnamed(num_classes))
         return _from_detector(torchvision_fpn.convert(state, classes), run)
-    normalisation = pretrained.imagenet_pixels(trunk) if timm.is_model(trunk) else {}
-    return InitialWeights(source, {"preset": preset, **normalisation}, with_caffe_names(state))
+    normalisation = pretrained.imagenet_pixel_stats(trunk) if timm.is_model(trunk) else {}
+    classifier = with_caffe_names(state) if trunk in CAFFE_NETS else state
+    return InitialWeights(source, {"preset": preset, **normalisation}, classifier)
 
 
 def _from_caffemodel(run: RunSettings) -> InitialWeights:
     state = caffe.read_weights(run.weights)
     if not caffe.is_detector(state):
         preset = run.preset or caffe.preset_of(state, run.weights)
-        return InitialWeights(run.weights, {"preset": preset, **caffe.PIXELS}, state)
+        return InitialWeights(run.weights, {"preset": preset, **caffe.PIXEL_STATS}, state)
     num_classes = len(state["cls_score.bias"]) - 1 if "cls_score.bias" in state else 1
     classes = run.classes or (None if num_classes == 20 else _unnamed(num_classes))  # None: PASCAL
     return _from_detector(caffe.convert(state, classes, run.weights), run)
@@ -110,7 +111,9 @@ def _from_detector(model: Model, run: RunSettings) -> InitialWeights:
     if not (stored.rpn.base_anchors or stored.rpn.round_anchors):  # exact anchors must stay
         refitted += _FITTED_TO_DATA
     implied = {name: value for name, value in flatten(stored).items() if name not in refitted}
-    return InitialWeights(run.weights, {"preset": preset_like(stored), **implied}, detector=model)
+    return InitialWeights(
+        run.weights, {"preset": closest_preset(stored), **implied}, detector=model
+    )
 
 
 def _transfer_weights(source: Model, network: FasterRCNN, classes: tuple[str, ...]) -> None:

@@ -18,7 +18,7 @@ from roikit.roidb import RoiDB
 from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup, join_process_group, restart_count
 from roikit.settings.data import SourceSettings
-from roikit.settings.flat import apply, flatten, gather, write_config
+from roikit.settings.flat import apply, flatten, user_settings, write_config
 from roikit.settings.training import Settings
 from roikit.training import resume
 from roikit.training.checkpoint import Checkpoint
@@ -52,7 +52,9 @@ def train(
     """
     for name in settings.keys() & flatten(SourceSettings()).keys() - {"skip_bad"}:
         raise SettingsError(f"{name} says how a dataset is read; give it to roikit.load")
-    request = TrainRequest(db, val, gather(config, settings), out, default_run_name(db.paths))
+    request = TrainRequest(
+        db, val, user_settings(config, settings), out, default_run_name(db.paths)
+    )
     return run_training(request, start_time=time.monotonic()).detector
 
 

@@ -45,8 +45,8 @@ def validate(
         by_iou = proposal_recall(db.with_proposals(results)).get("all", {0.5: 0.0})
         mean_recall = float(np.mean(list(by_iou.values())))
         return ValidationResult({"recall50": by_iou[0.5], "recall": mean_recall})
-    ranking = voc.rank(db, results)
-    ap_by_iou, best = voc.mean_areas(db, ranking), voc.best_threshold(db, ranking)
+    matched = voc.match_dataset(db, results)
+    ap_by_iou, best = voc.mean_ap_by_iou(db, matched), voc.best_threshold(db, matched)
     scores = {"ap50": float(ap_by_iou[0]), "ap": float(ap_by_iou.mean())}
     return ValidationResult(scores, best[0] if best else None)
 
@@ -57,4 +57,4 @@ def draw_sample_detections(detector: Detector, db: RoiDB, columns: int) -> np.nd
     for record, detections in zip(db, detector.predictor.detect_dataset(db), strict=True):
         confident = detections[detections.scores >= detector.min_score]
         pictures.append(drawing.draw_detections(record.image(), confident, detector.classes))
-    return drawing.contact_sheet(pictures, columns)
+    return drawing.image_grid(pictures, columns)

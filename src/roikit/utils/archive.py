@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from roikit.errors import DataError
-from roikit.utils.files import StrPath, atomic
+from roikit.utils.files import StrPath, atomic_write
 
 _DTYPES = {
     "BOOL": "?",
@@ -23,12 +23,12 @@ _DTYPES = {
 }
 
 
-def stamp(kind: str, version: int, fields: Mapping[str, Any]) -> dict[str, str]:
+def file_metadata(kind: str, version: int, fields: Mapping[str, Any]) -> dict[str, str]:
     """The safetensors metadata for a roikit file: its kind, version and `fields`, as JSON."""
     return {"roikit": json.dumps({"format": kind, "version": version, **fields})}
 
 
-def read_stamp(path: StrPath, kind: str, newest_version: int) -> dict[str, Any]:
+def read_metadata(path: StrPath, kind: str, newest_version: int) -> dict[str, Any]:
     """The fields that `stamp` stored. Raises unless the file is intact and of this kind."""
     if not os.path.isfile(path):
         raise DataError.of("missing-file", path, f"no such {kind} file")
@@ -48,7 +48,7 @@ def read_stamp(path: StrPath, kind: str, newest_version: int) -> dict[str, Any]:
 
 def save_arrays(path: StrPath, arrays: Mapping[str, np.ndarray], metadata: dict[str, str]) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    with atomic(path) as temporary:
+    with atomic_write(path) as temporary:
         safetensors.numpy.save_file(contiguous, temporary, metadata)
 
 

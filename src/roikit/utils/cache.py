@@ -14,37 +14,37 @@ import numpy as np
 import platformdirs
 
 from roikit.errors import DataError
-from roikit.utils.archive import map_arrays, read_stamp, save_arrays, stamp
+from roikit.utils.archive import file_metadata, map_arrays, read_metadata, save_arrays
 from roikit.utils.files import fingerprint
 
 VERSION = 1
 MAX_ENTRIES = 256
 
 
-class Cached(NamedTuple):
-    facts: Any  # any JSON value
+class CacheEntry(NamedTuple):
+    metadata: Any  # any JSON value
     arrays: Mapping[str, np.ndarray]  # memory-mapped, when fetched
 
 
-def fetch(key: object) -> Cached | None:
+def fetch(key: object) -> CacheEntry | None:
     """The entry stored under `key`, or None if it is missing or damaged."""
     file = _entry_path(key)
     try:
-        expected = read_stamp(file, "cache", VERSION)["checksum"]
+        expected = read_metadata(file, "cache", VERSION)["checksum"]
         arrays = map_arrays(file)
     except (DataError, OSError, KeyError, ValueError):
         return None
     if _checksum(arrays) != expected:
         return None
-    return Cached(json.loads(arrays.pop("json").tobytes()), arrays)
+    return CacheEntry(json.loads(arrays.pop("json").tobytes()), arrays)
 
 
-def store(key: object, entry: Cached) -> None:
+def store(key: object, entry: CacheEntry) -> None:
     """Stores the entry if it can, and evicts the oldest entries beyond `MAX_ENTRIES`."""
-    arrays = {**entry.arrays, "json": np.frombuffer(json.dumps(entry.facts).encode(), np.uint8)}
+    arrays = {**entry.arrays, "json": np.frombuffer(json.dumps(entry.metadata).encode(), np.uint8)}
     file = _entry_path(key)
     with contextlib.suppress(OSError):
-        save_arrays(file, arrays, stamp("cache", VERSION, {"checksum": _checksum(arrays)}))
+        save_arrays(file, arrays, file_metadata("cache", VERSION, {"checksum": _checksum(arrays)}))
         for old in sorted(file.parent.glob("*.cache"), key=os.path.getmtime)[:-MAX_ENTRIES]:
             old.unlink()
 

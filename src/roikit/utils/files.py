@@ -14,7 +14,7 @@ from roikit.utils import limits
 
 StrPath = str | os.PathLike[str]
 
-SCRATCH_PREFIX = ".partial-"
+TEMPORARY_PREFIX = ".partial-"
 
 
 def read_bytes(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
@@ -24,7 +24,7 @@ def read_bytes(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
             raise DataError.of("too-large", path, message)
         return Path(path).read_bytes()
     except OSError as error:
-        raise unreadable(path, error) from None
+        raise unreadable_error(path, error) from None
 
 
 def read_text(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> str:
@@ -49,12 +49,12 @@ def as_file_name(name: str) -> str:
     return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.', "_", name)
 
 
-def unreadable(path: StrPath, error: OSError) -> DataError:
+def unreadable_error(path: StrPath, error: OSError) -> DataError:
     return DataError.of("unreadable-file", path, f"cannot read it: {error.strerror or error}")
 
 
 @contextmanager
-def atomic(path: StrPath) -> Iterator[Path]:
+def atomic_write(path: StrPath) -> Iterator[Path]:
     """Yields a temporary path that replaces `path` only once it is complete and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -74,5 +74,5 @@ def atomic(path: StrPath) -> Iterator[Path]:
 
 
 def write_text(path: StrPath, text: str) -> None:
-    with atomic(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")

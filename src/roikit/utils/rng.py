@@ -12,7 +12,7 @@ class Purpose(enum.IntEnum):
     SCALE = 1
     AUGMENT = 2
     ROIS = 3
-    HOLD_BACK = 4
+    HOLD_OUT = 4
     NETWORK = 5
     DROPOUT = 6
 

@@ -70,7 +70,7 @@ def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = 480) -> np.
     return np.asarray(image)
 
 
-def contact_sheet(images: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
+def image_grid(images: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
     """(H, W, 3) grid of images of any sizes, on white."""
     cell_height, cell_width = np.max([image.shape[:2] for image in images], axis=0) + gap
     columns = min(columns, len(images))

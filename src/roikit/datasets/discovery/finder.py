@@ -13,7 +13,7 @@ from roikit import images
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation
 from roikit.datasets.discovery import splits
 from roikit.datasets.discovery.splits import canonical_split, split_from_path
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError, Problem
 
 _SUFFIXES = (*images.SUFFIXES, ".xml")
@@ -60,7 +60,7 @@ class PathIndex:
 class ImageFinder:
     """Pairs annotations with the image files below `root`."""
 
-    def __init__(self, tree: Tree, root: Path) -> None:
+    def __init__(self, tree: FileTree, root: Path) -> None:
         self.tree = tree
         self.root = root
 

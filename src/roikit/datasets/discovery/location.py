@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from roikit.datasets.discovery.finder import ImageFinder
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError
 from roikit.settings.data import SourceSettings
 from roikit.utils.files import StrPath
@@ -16,17 +16,17 @@ _LABEL_FOLDERS = {"annotations", "annotation", "anns", "labels", "label", "xml",
 class DatasetLocation:
     """A dataset's absolute paths, and the means to list its files and find its images."""
 
-    def __init__(self, data: StrPath, settings: SourceSettings, tree: Tree) -> None:
-        given = existing(data)
+    def __init__(self, data: StrPath, settings: SourceSettings, tree: FileTree) -> None:
+        given = existing_path(data)
         base = given if given.is_dir() else given.parent
-        labels = existing(settings.labels, base) if settings.labels else given
+        labels = existing_path(settings.labels, base) if settings.labels else given
         self.tree = tree
         self.file = None if labels.is_dir() else labels  # set if the user named one label file
         self.label_root = labels if labels.is_dir() else labels.parent
         # Images lie beside a folder such as annotations/, not in it.
         self.root = base.parent if base.name.lower() in _LABEL_FOLDERS else base
-        self.image_root = existing(settings.images, base) if settings.images else None
-        self.names_file = existing(settings.names, base) if settings.names else None
+        self.image_root = existing_path(settings.images, base) if settings.images else None
+        self.names_file = existing_path(settings.names, base) if settings.names else None
         self.finder = ImageFinder(tree, self.image_root or self.root)
 
     @cached_property
@@ -40,7 +40,7 @@ class DatasetLocation:
         return {folder: self.tree.files(folder, suffix) for folder in self.label_folders}
 
 
-def existing(path: StrPath, base: Path | None = None) -> Path:
+def existing_path(path: StrPath, base: Path | None = None) -> Path:
     """The absolute form of a path that exists in the working directory or else in `base`."""
     expanded = os.path.expanduser(path)
     for candidate in (expanded, os.path.join(base or "", expanded)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.utils.files import read_text
 
 # VOC's per-class lists add 1, 0 or -1 to say whether the class is present.
@@ -39,7 +39,7 @@ def matching_splits(split: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if canonical_split(name) == canonical_split(split)]
 
 
-def find_split_lists(tree: Tree, folder: Path) -> dict[str, list[Path]]:
+def find_split_lists(tree: FileTree, folder: Path) -> dict[str, list[Path]]:
     """Lists such as `train.txt` that lie in `folder` itself, by split."""
     names = [name for name in tree.listing(folder).files if name.lower().endswith(".txt")]
     return {name[:-4]: [folder / name] for name in names if name[:-4].lower() in _LIST_STEMS}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from roikit import images
 from roikit.errors import DataError
 from roikit.utils import limits
-from roikit.utils.files import unreadable
+from roikit.utils.files import unreadable_error
 
 # System litter, and VOC's masks, which have the same names as its photographs.
 _SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "segmentationclass", "segmentationobject"}
@@ -19,7 +19,7 @@ class Listing(NamedTuple):
     folders: list[str]
 
 
-class Tree:
+class FileTree:
     """Directory listings without hidden files. Each folder is scanned once."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Tree:
         except (FileNotFoundError, NotADirectoryError):
             return Listing([], [])
         except OSError as error:
-            raise unreadable(folder, error) from None
+            raise unreadable_error(folder, error) from None
         kept = [name for name in folders if name.lower() not in _SKIPPED_FOLDERS]
         return Listing(sorted(files), sorted(kept))
 

@@ -18,7 +18,7 @@ from roikit.images import Size
 from roikit.roidb import Objects, RoiDB, class_names
 from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import StrPath, read_bytes, unreadable, write_text
+from roikit.utils.files import StrPath, read_bytes, unreadable_error, write_text
 
 TITLE = "COCO"
 IMAGE_FOLDER = "images/{split}"
@@ -49,7 +49,7 @@ def _looks_like_coco(file: Path) -> bool:
         with file.open("rb") as stream:
             head = stream.read(16384).replace(b"\0", b"")
     except OSError as error:
-        raise unreadable(file, error) from None
+        raise unreadable_error(file, error) from None
     sections = set(_SECTION.findall(head)) if head.find(b"{") < head.find(b"[") else set()
     if sections == {b"categories"}:  # a long list of them, or all that Label Studio's notes hold
         whole = read_bytes(file, limits.JSON_FILE_BYTES).replace(b"\0", b"")

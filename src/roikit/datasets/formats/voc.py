@@ -12,7 +12,7 @@ from roikit import boxes, images
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.datasets.formats import base
 from roikit.datasets.formats.base import LabelSource, Layout
 from roikit.errors import DataError, Problem
@@ -41,7 +41,7 @@ def find(location: DatasetLocation) -> Layout:
 
 def _looks_like_voc(file: Path, location: DatasetLocation) -> bool:
     try:
-        return _tag(parse(file)) == "annotation"
+        return _tag(parse_xml(file)) == "annotation"
     except DataError:  # a broken file counts if an image has its name, so that it is reported
         return file == location.file or bool(location.finder.candidates(file.stem))
 
@@ -77,20 +77,20 @@ def read_file(file: Path) -> ImageAnnotation | None:
     """The annotation in one XML file, or None if the XML is of some other kind."""
     annotation = ImageAnnotation(file, name=file.stem, id=file.stem, units="one_based")
     try:
-        root = parse(file)
+        root = parse_xml(file)
     except DataError as error:
         annotation.errors += error.problems
         return annotation
     if _tag(root) != "annotation":
         return None
-    fields = children(root)
+    fields = children_by_tag(root)
     # The image is the one with this file's stem. The name inside only settles its suffix.
     filename = text_of(fields.get("filename"))
     if filename.rpartition(".")[0] == file.stem and filename.lower().endswith(images.SUFFIXES):
         annotation.name = filename
-    size = children(fields["size"]) if "size" in fields else {}
+    size = children_by_tag(fields["size"]) if "size" in fields else {}
     annotation.size = base.parse_size(text_of(size.get("width")), text_of(size.get("height")))
-    for count, element in enumerate(objects(root), 1):
+    for count, element in enumerate(object_elements(root), 1):
         try:
             annotation.labels += _parse_object(element)
         except ValueError as error:
@@ -102,7 +102,7 @@ def read_file(file: Path) -> ImageAnnotation | None:
 
 def _parse_object(element: Element) -> list[Label]:
     """A label for each <bndbox> of an <object>."""
-    fields = children(element)
+    fields = children_by_tag(element)
     name = text_of(fields.get("name"))
     if not name:
         raise ValueError("its name is missing")
@@ -110,13 +110,13 @@ def _parse_object(element: Element) -> list[Label]:
         raise ValueError("it has no bndbox with xmin, ymin, xmax and ymax")
     difficult = base.parse_flag(text_of(fields.get("difficult")), "difficult")
     labels = []
-    for box in map(children, boxes_of(element)):
+    for box in map(children_by_tag, box_elements(element)):
         x1, y1, x2, y2 = (base.parse_number(text_of(box.get(tag)), tag) for tag in _CORNER_TAGS)
         labels.append(Label(name, (x1, y1, x2, y2), difficult))
     return labels
 
 
-def parse(file: Path) -> Element:
+def parse_xml(file: Path) -> Element:
     """The root element. Entities are neither expanded nor fetched, so none may be used."""
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
@@ -128,17 +128,17 @@ def parse(file: Path) -> Element:
     return root
 
 
-def objects(parent: Element) -> Iterator[Element]:
+def object_elements(parent: Element) -> Iterator[Element]:
     """The <object> elements, also inside a wrapper such as <objects>, but not an object's parts."""
     for child in parent.iterchildren(etree.Element):
-        yield from [child] if _tag(child) == "object" else objects(child)
+        yield from [child] if _tag(child) == "object" else object_elements(child)
 
 
-def boxes_of(element: Element) -> list[Element]:
+def box_elements(element: Element) -> list[Element]:
     return [child for child in element.iterchildren(etree.Element) if _tag(child) == "bndbox"]
 
 
-def children(element: Element) -> dict[str, Element]:
+def children_by_tag(element: Element) -> dict[str, Element]:
     """The first child of each tag."""
     return {_tag(child): child for child in element.iterchildren(etree.Element, reversed=True)}
 
@@ -207,7 +207,7 @@ def is_results(path: Path) -> bool:
 
 def read_results(path: Path, db: RoiDB) -> Iterator[base.StoredDetection]:
     files: dict[int, Path] = {}
-    for file in Tree().files(path, ".txt") if path.is_dir() else [path]:
+    for file in FileTree().files(path, ".txt") if path.is_dir() else [path]:
         label = _class_from_file_name(file, db.classes)
         if label is not None and files.setdefault(label, file) != file:
             message = f"{files[label].name} also holds results for {db.classes[label]}"

@@ -20,7 +20,7 @@ from roikit.settings.presets import model_settings
 from roikit.utils import limits
 from roikit.utils.files import StrPath, read_bytes
 
-PIXELS = {"pixel_mean": (122.7717, 115.9465, 102.9801), "pixel_std": (1.0, 1.0, 1.0)}
+PIXEL_STATS = {"pixel_mean": (122.7717, 115.9465, 102.9801), "pixel_std": (1.0, 1.0, 1.0)}
 
 _ANCHOR_SIZES = {9: (128, 256, 512), 12: (64, 128, 256, 512)}  # PASCAL's nets, and COCO's
 _DETECTOR_LAYERS = ("rpn_conv", "rpn_cls_score", "rpn_bbox_pred", "cls_score", "bbox_pred")
@@ -135,7 +135,7 @@ def convert(state: Mapping[str, Tensor], classes: Sequence[str] | None, path: St
 
 
 def _settings(state: Mapping[str, Tensor], path: StrPath) -> ModelSettings:
-    changes: dict[str, Any] = {**PIXELS, "decode_offset": 1}
+    changes: dict[str, Any] = {**PIXEL_STATS, "decode_offset": 1}
     if "rpn_cls_score.bias" in state:
         anchors = len(state["rpn_cls_score.bias"]) // 2
         if anchors not in _ANCHOR_SIZES:

@@ -38,13 +38,13 @@ _LAYERS = {
 }
 
 
-def class_count(state: Mapping[str, Tensor]) -> int:
+def count_classes(state: Mapping[str, Tensor]) -> int:
     """The number of classes besides the background, or 0 if this is no Faster R-CNN."""
     return len(state.get("roi_heads.box_predictor.cls_score.bias", [0])) - 1
 
 
 def convert(state: Mapping[str, Tensor], classes: Sequence[str]) -> Model:
-    classes = checked_class_names(classes, class_count(state) or len(classes))
+    classes = checked_class_names(classes, count_classes(state) or len(classes))
     try:
         network = _build_network(state, len(classes))
     except (KeyError, RuntimeError) as error:

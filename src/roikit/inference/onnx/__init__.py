@@ -12,7 +12,7 @@ from roikit.errors import RoikitError
 from roikit.inference.detector import Detector
 from roikit.inference.onnx.graph import OPSET, Graph, Value
 from roikit.inference.onnx.pipeline import SCORE_FLOOR, detect
-from roikit.utils.files import StrPath, atomic
+from roikit.utils.files import StrPath, atomic_write
 
 VERSION = 1
 _IR_VERSION = 10
@@ -36,7 +36,7 @@ def export(detector: Detector, path: StrPath) -> None:
         trunk = detector.predictor.network.settings.backbone.trunk
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise RoikitError(f"a network on {trunk} cannot be written as ONNX: {cause}") from None
-    with atomic(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(data)
 
 

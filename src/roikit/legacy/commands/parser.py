@@ -42,6 +42,6 @@ def configure(parsed: argparse.Namespace, flavour: Flavour) -> None:
 
 
 def device_of(parsed: argparse.Namespace) -> str:
-    from roikit.legacy.train.session import gpu_or_cpu
+    from roikit.legacy.train.session import default_device
 
-    return "cpu" if parsed.device == "cpu" else gpu_or_cpu()
+    return "cpu" if parsed.device == "cpu" else default_device()

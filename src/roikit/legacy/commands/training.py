@@ -17,7 +17,7 @@ from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.roidb import combined_roidb, filter_roidb, get_roidb
 from roikit.legacy.train.entry_points import FAST_RCNN_CFG, RPN_CFG
 from roikit.utils.console import say, warn
-from roikit.utils.files import atomic
+from roikit.utils.files import atomic_write
 
 if TYPE_CHECKING:
     from roikit.legacy.train.session import Session
@@ -111,7 +111,7 @@ def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
             weights = _train_stage(parsed, "fast_rcnn", initial, next(iters), proposals)
     name = f"{parsed.net_name}_faster_rcnn_final.safetensors"
     final = os.path.join(os.path.dirname(weights), name)
-    with atomic(final) as scratch:
+    with atomic_write(final) as scratch:
         shutil.copyfile(weights, scratch)
     print(f"Final model: {final}")
 

@@ -17,7 +17,7 @@ from roikit.metrics import recall
 from roikit.roidb.classic_files import TO_EDGES
 from roikit.targets.match import match
 from roikit.utils.console import warn
-from roikit.utils.files import atomic
+from roikit.utils.files import atomic_write
 
 Entry = dict[str, Any]
 Roidb = list[Entry]
@@ -167,7 +167,7 @@ class imdb:
         for i, entry in enumerate(self.roidb):
             unflipped = entry if "seg_areas" in entry else self.roidb[i - len(self.roidb) // 2]
             objects = (entry["gt_classes"] > 0) & (to_dense(entry["gt_overlaps"]).max(axis=1) == 1)
-            objects &= recall.within(unflipped["seg_areas"], _RECALL_SIZES[area])
+            objects &= recall.in_size_range(unflipped["seg_areas"], _RECALL_SIZES[area])
             candidates = proposals_of(entry) if candidate_boxes is None else candidate_boxes[i]
             proposals = to_edges(candidates)[:limit]
             if len(proposals):
@@ -201,7 +201,7 @@ def proposals_of(entry: Entry) -> np.ndarray:
 
 
 def write_pickle(path: str, value: object) -> None:
-    with atomic(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(pickle.dumps(value))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from roikit import boxes
 from roikit.datasets import classic, repair
 from roikit.datasets.discovery import splits
-from roikit.datasets.discovery.tree import Tree
+from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError, Problem, RoikitError, SettingsError
 from roikit.legacy import config
 from roikit.legacy.config import Flavour, cfg
@@ -44,7 +44,7 @@ class pascal_voc(imdb):
     # Computed on first use, so a subclass that assigns its own never pays for them.
     @cached_property
     def _classes(self) -> Sequence[str]:  # type: ignore[override]
-        files = Tree().files(Path(self._data_path, "Annotations"), ".xml")
+        files = FileTree().files(Path(self._data_path, "Annotations"), ".xml")
         names = {label.name for file in files for label in read_annotation(file).labels}
         return (BACKGROUND, *classic.voc_classes(sorted(names)))
 
@@ -103,9 +103,9 @@ class pascal_voc(imdb):
         try:
             image = Path(self.image_path_from_index(index))
         except DataError:  # labels can be read, though not checked, without it
-            _, labels = repair.without_image(annotation, self._repairs)
+            _, labels = repair.repair_without_image(annotation, self._repairs)
         else:
-            _, labels = repair.against_image(replace(annotation, image=image), self._repairs)
+            _, labels = repair.repair_with_image(replace(annotation, image=image), self._repairs)
         labels = [label for label in labels if self.config["use_diff"] or not label.difficult]
 
         index_of = {

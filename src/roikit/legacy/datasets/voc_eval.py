@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from roikit.datasets.annotations import Entry
+from roikit.datasets.annotations import ImageAnnotation
 from roikit.datasets.discovery import splits
 from roikit.datasets.formats import voc
-from roikit.datasets.results import voc_result_line
+from roikit.datasets.formats.voc import parse_result_line
 from roikit.detections import Detections
 from roikit.errors import DataError
-from roikit.metrics.voc import Curve, object_counts, rank
+from roikit.metrics.voc import Curve, match_dataset, object_counts
 from roikit.roidb import Objects, RoiDB, class_names
 from roikit.utils import limits
 from roikit.utils.files import StrPath, fingerprint, read_text
@@ -21,7 +21,7 @@ from roikit.utils.files import StrPath, fingerprint, read_text
 _VOC_TO_EDGES = (1, 1, 0, 0)  # VOC counts pixels from 1
 
 
-def read_annotation(path: StrPath) -> Entry:
+def read_annotation(path: StrPath) -> ImageAnnotation:
     """An XML file's annotation, cached until the file changes. It is shared: do not alter it."""
     return _parse_cached(Path(path), fingerprint(path))[0]
 
@@ -60,13 +60,15 @@ def voc_eval(
     ids = list(dict.fromkeys(splits.read_ids(Path(imagesetfile))))
     objects = [_read_objects(annopath.format(name), classname, use_diff) for name in ids]
     db = RoiDB.of([classname], ids, np.zeros((len(ids), 2), np.int64), objects)
-    ranking = rank(db, _read_detections(detpath.format(classname), ids))
+    ranking = match_dataset(db, _read_detections(detpath.format(classname), ids))
     recall, precision = Curve.of(ranking, object_counts(db)[0], ovthresh)
     return recall, precision, voc_ap(recall, precision, use_07_metric)
 
 
 @lru_cache(maxsize=50_000)
-def _parse_cached(file: Path, _fingerprint: tuple[int, ...]) -> tuple[Entry, list[list[str]]]:
+def _parse_cached(
+    file: Path, _fingerprint: tuple[int, ...]
+) -> tuple[ImageAnnotation, list[list[str]]]:
     """The labels, and each one's pose and truncation, which the core has no use for."""
     annotation = voc.read_file(file)
     if annotation is None:
@@ -74,9 +76,9 @@ def _parse_cached(file: Path, _fingerprint: tuple[int, ...]) -> tuple[Entry, lis
     if annotation.errors:
         raise DataError(annotation.errors)
     extras = [
-        [voc.text_of(voc.children(element).get(tag)) for tag in ("pose", "truncated")]
-        for element in voc.objects(voc.parse(file))
-        for _ in voc.boxes_of(element)
+        [voc.text_of(voc.children_by_tag(element).get(tag)) for tag in ("pose", "truncated")]
+        for element in voc.object_elements(voc.parse_xml(file))
+        for _ in voc.box_elements(element)
     ]
     return annotation, extras
 
@@ -94,7 +96,7 @@ def _read_detections(file: str, ids: list[str]) -> list[Detections]:
     for number, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).splitlines(), 1):
         try:
             if line.strip():
-                name, score, corners = voc_result_line(line)
+                name, score, corners = parse_result_line(line)
                 rows[name].append((*corners, score))
         except ValueError as error:
             raise DataError.of("bad-results", file, f"line {number}: {error}") from None

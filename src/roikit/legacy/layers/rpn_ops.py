@@ -66,7 +66,7 @@ def _sample_anchors(iou: np.ndarray, overlaps: np.ndarray) -> SampleMasks:
     train = cfg.TRAIN
     thresholds = train.RPN_POSITIVE_OVERLAP, train.RPN_NEGATIVE_OVERLAP
     # An object that touches no anchor claims every anchor that misses it, as in the originals.
-    positive, negative = label_anchors(iou, overlaps, *thresholds, rescue_above=-1)
+    positive, negative = label_anchors(iou, overlaps, *thresholds, min_top_iou=-1)
     if train.RPN_CLOBBER_POSITIVES:
         negative = overlaps < train.RPN_NEGATIVE_OVERLAP
         positive &= ~negative

@@ -13,9 +13,9 @@ from roikit.errors import DataError, RoikitError
 from roikit.inference.model_file import Model
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import Roidb
-from roikit.legacy.train.recipe import Recipe, table_of
+from roikit.legacy.train.cfg_settings import ConfigTranslator, to_native_roidb
 from roikit.legacy.train.solver_file import SolverFile
-from roikit.settings.flat import gather
+from roikit.settings.flat import user_settings
 from roikit.training.initial_weights import read_initial_weights
 from roikit.training.launch import TrainRequest, run_training
 from roikit.training.run import snapshot_path
@@ -23,7 +23,7 @@ from roikit.utils.console import say, warn
 from roikit.utils.files import StrPath
 
 
-def gpu_or_cpu() -> str:
+def default_device() -> str:
     """The device to use: `cfg`'s GPU or, under torchrun, this process's; else the CPU."""
     if not torch.cuda.is_available():
         return "cpu"
@@ -43,7 +43,7 @@ class Session:
         infix = cfg.TRAIN.get("SNAPSHOT_INFIX")
         name = f"{self.solver.prefix}_{infix}" if infix else self.solver.prefix
         self._prefix = os.path.join(os.path.abspath(self.output_dir), name)
-        self._db = table_of(self.roidb, with_proposals=self.solver.stage.rois == "stored")
+        self._db = to_native_roidb(self.roidb, with_proposals=self.solver.stage.rois == "stored")
         self._model: Model | None = None
         self._steps = 0
 
@@ -51,9 +51,13 @@ class Session:
         """Train, and return the snapshots' paths. Checkpoints and logs go beside them."""
         given = self._settings() | {"steps": steps, "resume": resume, "overwrite": True}
         given |= {"snapshots_kept": 1} if only_last else {}
-        val = table_of(self.val_roidb, with_proposals=False) if self.val_roidb else None
+        val = to_native_roidb(self.val_roidb, with_proposals=False) if self.val_roidb else None
         request = TrainRequest(
-            self._db, val, gather(None, given), f"{self._prefix}_run", stages=[self.solver.stage]
+            self._db,
+            val,
+            user_settings(None, given),
+            f"{self._prefix}_run",
+            stages=[self.solver.stage],
         )
         try:
             run = run_training(request, time.monotonic())
@@ -73,7 +77,7 @@ class Session:
     def snapshot(self) -> Path:
         """Write the current weights as a snapshot, and return its path."""
         if self._model is None:
-            given = gather(None, self._settings())
+            given = user_settings(None, self._settings())
             weights, classes = read_initial_weights(given), self._db.classes
             settings = fitting.resolve(self._db, weights.with_given(given))
             self._model = Model(weights.build_network(settings, classes), classes)
@@ -84,13 +88,15 @@ class Session:
     def _settings(self) -> dict[str, Any]:
         if not self.weights:
             warn("no weights were given, so training starts from random ones and will learn little")
-        recipe, stored = Recipe(), self._db.proposals is not None
-        settings = recipe.settings(self.solver.settings, stored, os.fspath(self.weights or "none"))
+        translator, stored = ConfigTranslator(), self._db.proposals is not None
+        settings = translator.settings(
+            self.solver.settings, stored, os.fspath(self.weights or "none")
+        )
         say(f"The network is the preset {settings['preset']}; graph files are not interpreted")
-        if ignored := [*self.solver.ignored, *recipe.ignored()]:
+        if ignored := [*self.solver.ignored, *translator.ignored()]:
             say(f"These settings are ignored: {', '.join(ignored)}")
         return settings | {
             "flip": any(entry["flipped"] for entry in self.roidb),
             "snapshot_prefix": self._prefix,
-            "device": self.device or gpu_or_cpu(),
+            "device": self.device or default_device(),
         }

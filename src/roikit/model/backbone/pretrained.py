@@ -38,7 +38,7 @@ def fetch_imagenet(trunk: str) -> Path:
         ) from None
 
 
-def imagenet_pixels(trunk: str) -> dict[str, list[float]]:
+def imagenet_pixel_stats(trunk: str) -> dict[str, list[float]]:
     """The `pixel_mean` and `pixel_std` that a trunk's ImageNet weights expect."""
     config = _pretrained_config(trunk)
     mean, std = ([round(255 * value, 3) for value in rgb] for rgb in (config.mean, config.std))
@@ -61,7 +61,7 @@ def refuse_tensorflow(path: StrPath) -> None:
         raise DataError.of("bad-file", path, message)
 
 
-def read_state(path: StrPath) -> dict[str, Tensor]:
+def read_state_dict(path: StrPath) -> dict[str, Tensor]:
     """The tensors of a safetensors or PyTorch file. No code in the file is run."""
     if not Path(path).is_file():
         raise DataError.of("missing-file", path, "no such weights file")

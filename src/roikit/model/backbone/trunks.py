@@ -28,7 +28,7 @@ class Trunk(NamedTuple):
     body: nn.Module  # from (B, 3, H, W) images to a list of (B, C, h, w) maps
     channels: list[int]  # of those maps
     last_stage: nn.Module | None = None  # the stage after them, with no stride, to run on each RoI
-    last_stage_width: int = 0
+    last_stage_channels: int = 0
 
 
 class _SingleMap(nn.Sequential):

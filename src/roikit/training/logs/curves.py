@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from roikit.utils.files import atomic
+from roikit.utils.files import atomic_write
 
 
 def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
@@ -26,5 +26,5 @@ def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         if axes.lines:
             axes.legend(frameon=False)
-    with atomic(path) as scratch:
+    with atomic_write(path) as scratch:
         figure.savefig(scratch, dpi=110)

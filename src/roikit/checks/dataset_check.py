@@ -10,7 +10,7 @@ import numpy as np
 from roikit import fitting
 from roikit.checks import duplicates, findings
 from roikit.checks.advice import settings_warnings
-from roikit.checks.scan import Scanned, scan_with_errors
+from roikit.checks.scan import ScannedDataset, scan_with_errors
 from roikit.datasets import Dataset
 from roikit.errors import DataError, Problem, summarise
 from roikit.roidb import RoiDB
@@ -29,7 +29,7 @@ class CheckResult:
     def class_counts(self, split: str | None = None) -> dict[str, int]:
         """The number of objects of each class, in one split or in all."""
         labels = self.db.objects.labels
-        labels = labels[self.splits[split][self.db.image_of_each_object()]] if split else labels
+        labels = labels[self.splits[split][self.db.object_image_rows()]] if split else labels
         counts = np.bincount(labels, minlength=len(self.db.classes)).tolist()
         return dict(zip(self.db.classes, counts, strict=True))
 
@@ -61,7 +61,7 @@ class CheckResult:
         return "\n".join(lines)
 
 
-def inspect(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -> CheckResult:
+def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -> CheckResult:
     """Every error and warning of a dataset, were it trained with the settings in `overrides`."""
     dataset_name = os.fspath(dataset.data)
     try:
@@ -83,14 +83,16 @@ def inspect(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -
     if not db and not errors:
         errors.append(Problem("no-labels", dataset_name, "it has no labelled images"))
     model = fitting.resolve(db, overrides).model if (~db.objects.ignored).any() else None
-    warnings += oddities(scanned, masks, dataset_name)
+    warnings += content_warnings(scanned, masks, dataset_name)
     warnings += settings_warnings(db, model) if model else []
     return CheckResult(dataset_name, db, _unique(errors), _unique(warnings), masks, model)
 
 
-def oddities(scanned: Scanned, splits: findings.SplitMasks, dataset_name: str) -> list[Problem]:
+def content_warnings(
+    scanned: ScannedDataset, splits: findings.SplitMasks, dataset_name: str
+) -> list[Problem]:
     """The warnings about duplicates, classes and splits, which hold under any settings."""
-    db, first_copy = scanned.db, duplicates.groups(scanned)
+    db, first_copy = scanned.db, duplicates.first_copies(scanned)
     return [
         *findings.split_leaks(db, first_copy, splits),
         *findings.duplicate_images(db, first_copy),

@@ -58,7 +58,7 @@ def top_n_limit(count: int) -> int:
     return count if count > 0 else 2**31
 
 
-class Recipe:
+class ConfigTranslator:
     """Translates `cfg` into native settings, and records the keys read so as to report the rest."""
 
     def __init__(self) -> None:
@@ -133,7 +133,7 @@ class Recipe:
         return settings | frozen if pretrained else settings
 
 
-def table_of(roidb: Roidb, with_proposals: bool) -> RoiDB:
+def to_native_roidb(roidb: Roidb, with_proposals: bool) -> RoiDB:
     """A roidb as a native `RoiDB`, less the flipped copies, since the loop flips by itself."""
     if not roidb or any("image" not in entry for entry in roidb):
         raise RoikitError("the roidb is empty, or prepare_roidb has not been called on it")
