@@ -36,7 +36,7 @@ OutputWriter = Callable[[Prediction], object]
 
 def save_visualisation(out: Path, classes: Sequence[str], prediction: Prediction) -> None:
     drawn = draw_detections(prediction.pixels, prediction.detections, classes)
-    images.save(out / f"{prediction.relative}{PICTURE_SUFFIX}", drawn)
+    images.save(out / f"{prediction.relative}{VISUALISATION_SUFFIX}", drawn)
 
 
 @contextmanager

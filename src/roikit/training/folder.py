@@ -12,7 +12,7 @@ import filelock
 from roikit.errors import DataError
 from roikit.inference.model_file import FILE_NAME
 from roikit.training.checkpoint import Checkpoint, checkpoint_files
-from roikit.utils.files import StrPath
+from roikit.utils.files import TEMPORARY_PREFIX, StrPath
 
 _SPLIT_OR_IMAGES = re.compile(r"(train(ing|val)?|val(id|idation)?|test|(jpeg)?images?)\d*", re.I)
 
@@ -68,7 +68,7 @@ class RunFolder:
             raise DataError.of("run-in-use", self.path, "another run is using it") from None
         try:
             for folder in (self.path, self.checkpoints):
-                for unfinished in folder.glob(f"{SCRATCH_PREFIX}*"):
+                for unfinished in folder.glob(f"{TEMPORARY_PREFIX}*"):
                     unfinished.unlink()
             yield self
         finally:

@@ -58,7 +58,7 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
     """Yields a temporary path that replaces `path` only once it is complete and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
+    temporary = target.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
     try:
         temporary.touch()
         default_mode = temporary.stat().st_mode  # safetensors makes its files private

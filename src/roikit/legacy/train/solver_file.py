@@ -119,7 +119,7 @@ def _infer_stage(net: str) -> Stage:
     folder, name = ["", *re.split(r"[\\/]+", net.lower())][-2:]
     shares_trunk = "stage2" in name
     if "fast_rcnn" in name or folder == "fast_rcnn":
-        return _ALTERNATING[3] if shares_trunk else replace(_ALTERNATING[1], restarts="nothing")
+        return _ALTERNATING[3] if shares_trunk else replace(_ALTERNATING[1], resets="nothing")
     if "rpn" in name:
         return _ALTERNATING[2 if shares_trunk else 0]
     return SCHEMES["end-to-end"][0]
