@@ -20,11 +20,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from roikit.checks.dataset_check import check_dataset
     from roikit.datasets import open_dataset
-    from roikit.training.initial_weights import read_initial_weights
+    from roikit.training.initial_weights import with_implied_settings
 
     given = flags.read_overrides(args)
     dataset = open_dataset(args.data, apply(Settings(), given).source)
-    given = read_initial_weights(given, download=False).with_given(given)
+    given = with_implied_settings(given)
     result = check_dataset(dataset, args.split, given)
     if args.report:
         from roikit.checks.report import write_report

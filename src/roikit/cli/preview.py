@@ -13,9 +13,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA --out FILE.png [--split S] [--count N] [training options]"
     flags.add_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .jpg file")
-    parser.add_argument("--split", help="by default train, or every image")
+    parser.add_argument("--split", help="by default train, if there is one, or else all")
     parser.add_argument(
-        "--count", type=flags.positive_int, default=8, metavar="N", help="by default 8"
+        "--count", type=flags.positive_int, default=8, metavar="N", help="images to draw"
     )
     flags.add_training_settings(parser)
 
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from roikit.batches import Batches
     from roikit.checks.preview import draw_batches
     from roikit.datasets import open_dataset
-    from roikit.training.initial_weights import read_initial_weights
+    from roikit.training.initial_weights import with_implied_settings
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
@@ -38,10 +38,10 @@ def run(args: argparse.Namespace) -> None:
     if db.objects.ignored.all():
         raise DataError.of("no-labels", args.data, "these images have no objects to show")
     db = db.with_proposals(requested.run.proposals) if requested.run.proposals else db
-    given = read_initial_weights(given, download=False).with_given(given)
+    given = with_implied_settings(given)
     settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
     images.save(args.out, draw_batches(batches, args.count, db.classes, model, seed))
-    say(f"Green {'RoIs' if db.proposals else 'anchors'} learn an object, and blue the background")
+    say(f"Green {'RoIs' if db.proposals else 'anchors'} are foreground, and blue ones background")
     print(args.out)

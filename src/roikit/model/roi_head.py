@@ -65,7 +65,7 @@ class RoiHead(nn.Module):
             # The objects are RoIs too. They carry training until the RPN has learnt.
             candidates = torch.cat([image_proposals.boxes, truth.boxes])
             matches = match(boxes.iou(truth.boxes, candidates))
-            sample = sample_rois(candidates, matches, truth.ignored, self.sampling, truth.rng)
+            sample = sample_rois(candidates, matches, truth.ignored_boxes, self.sampling, truth.rng)
             labels = truth.labels[sample.objects]
             deltas = boxes.encode(candidates[sample.foreground], truth.boxes[sample.objects])
             rois = candidates[sample.indices]

@@ -104,7 +104,9 @@ class Rpn(nn.Module):
         """The objectness and box losses: normalised within each image, then averaged."""
         anchors = torch.cat(self.anchors(features))
         samples = [
-            sample_anchors(anchors, truth.boxes, truth.ignored, self.settings, truth.rng, size)
+            sample_anchors(
+                anchors, truth.boxes, truth.ignored_boxes, self.settings, truth.rng, size
+            )
             for truth, size in zip(ground_truth, features.image_sizes, strict=True)
         ]
         sampled = [sample.indices for sample in samples]

@@ -21,7 +21,7 @@ class RoiTargets(NamedTuple):
 class GroundTruth(NamedTuple):
     boxes: Tensor  # (G, 4) objects to find
     labels: Tensor  # (G,) their classes, from 0
-    ignored: Tensor  # (M, 4) difficult and crowd objects
+    ignored_boxes: Tensor  # (M, 4) difficult and crowd objects
     rng: np.random.Generator  # one for each image, so no batch or process changes its samples
     roi_targets: RoiTargets | None = None  # from stored proposals, in place of the RPN's
 

@@ -35,7 +35,7 @@ class InitialWeights:
     classifier: Weights | None = None
     detector: Model | None = None
 
-    def with_given(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def merge_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The implied settings, overridden by those that the user gave."""
         chosen = {name: value for name, value in given.items() if value is not None}
         return {**self.implied_settings, **chosen}
@@ -85,6 +85,11 @@ def read_initial_weights(given: Mapping[str, Any], download: bool = True) -> Ini
     normalisation = pretrained.imagenet_pixel_stats(trunk) if timm.is_model(trunk) else {}
     classifier = with_caffe_names(state) if trunk in CAFFE_NETS else state
     return InitialWeights(source, {"preset": preset, **normalisation}, classifier)
+
+
+def with_implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, plus the preset and other settings that follow from the weights and the device."""
+    return read_initial_weights(given, download=False).merge_settings(given)
 
 
 def _from_caffemodel(run: RunSettings) -> InitialWeights:

@@ -119,7 +119,7 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     weights = read_initial_weights(given)
     clock.add(before_download - clock.seconds())
 
-    settings = fitting.resolve(data.train.db, weights.with_given(given))
+    settings = fitting.resolve(data.train.db, weights.merge_settings(given))
     if given.get("batch_size") is None:
         batch_size = max(settings.batches.batch_size, group.world_size)
         settings = apply(settings, {"batch_size": batch_size})

@@ -51,9 +51,9 @@ class DeviceLoader:
 
     def __getitem__(self, step: int) -> DeviceBatch:
         batch = self.batches.shard(step, self._shard)
-        first_position = step * self._settings.batches.batch_size + self._shard.start
+        first_sample = step * self._settings.batches.batch_size + self._shard.start
         ground_truth = [
-            self._ground_truth(batch, index, first_position + index)
+            self._ground_truth(batch, index, first_sample + index)
             for index in range(len(batch.images))
         ]
         images = self._to_device(batch.images)
@@ -68,11 +68,11 @@ class DeviceLoader:
         """The images of a step's whole batch."""
         return [self._db.paths[sample.row] for sample in self.batches.plan(step)]
 
-    def _ground_truth(self, batch: Batch, index: int, stream_position: int) -> GroundTruth:
+    def _ground_truth(self, batch: Batch, index: int, sample_index: int) -> GroundTruth:
         boxes, labels, ignored = batch.boxes[index], batch.labels[index], batch.ignored[index]
         roi_targets = None
         if batch.rois and batch.roi_labels and batch.roi_targets:
-            foreground = batch.roi_labels[index] >= 0
+            foreground = batch.roi_labels[index] >= 0  # the background is -1
             roi_targets = RoiTargets(
                 rois=self._to_device(batch.rois[index]),
                 labels=self._to_device(batch.roi_labels[index][foreground]),
@@ -81,8 +81,8 @@ class DeviceLoader:
         return GroundTruth(
             boxes=self._to_device(boxes[~ignored]),
             labels=self._to_device(labels[~ignored]),
-            ignored=self._to_device(boxes[ignored]),
-            rng=seeded_rng(self._settings.run.seed, Purpose.ROIS, stream_position),
+            ignored_boxes=self._to_device(boxes[ignored]),
+            rng=seeded_rng(self._settings.run.seed, Purpose.ROIS, sample_index),
             roi_targets=roi_targets,
         )
 

@@ -79,7 +79,7 @@ class Session:
         if self._model is None:
             given = user_settings(None, self._settings())
             weights, classes = read_initial_weights(given), self._db.classes
-            settings = fitting.resolve(self._db, weights.with_given(given))
+            settings = fitting.resolve(self._db, weights.merge_settings(given))
             self._model = Model(weights.build_network(settings, classes), classes)
         path = snapshot_path(self._prefix, self._steps)
         self._model.save(path)
