@@ -25,10 +25,8 @@ def read_rpn(path: StrPath) -> list[np.ndarray]:
 def read_selective_search(path: StrPath, min_size: float = 2) -> list[np.ndarray]:
     """Each image's (P, 4) boxes from a MATLAB file, without duplicates and small boxes."""
     stored = _as_box_arrays(list(read_mat(path).ravel()), path)  # y first, and counted from 1
-    return [
-        remove_duplicate_and_small(np.maximum(boxes[:, [1, 0, 3, 2]], 1) - 1, min_size)
-        for boxes in stored
-    ]
+    inclusive = (np.maximum(boxes[:, [1, 0, 3, 2]], 1) - 1 for boxes in stored)
+    return [remove_duplicate_and_small(boxes, min_size) for boxes in inclusive]
 
 
 def read_mat(path: StrPath) -> np.ndarray:

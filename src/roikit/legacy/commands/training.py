@@ -88,9 +88,8 @@ def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
     parser = network_parser(train_faster_rcnn_alt_opt, "voc_2007_trainval")
     parser.add_argument("--net_name", required=True, help="ZF, VGG_CNN_M_1024 or VGG16")
     parser.add_argument("--weights", help=_WEIGHTS_HELP)
-    parser.add_argument(
-        "--iters", type=int, nargs="+", default=[80000, 40000], help="1, 2 or 4 counts, by stage"
-    )
+    iters_help = "1, 2 or 4 counts, by stage"
+    parser.add_argument("--iters", type=int, nargs="+", default=[80000, 40000], help=iters_help)
     parsed = parser.parse_or_help(arguments)
     if 4 % len(parsed.iters):
         raise SettingsError("--iters takes 1, 2 or 4 numbers")

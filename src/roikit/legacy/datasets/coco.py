@@ -122,9 +122,8 @@ class coco(imdb):
         folder = os.path.join(cfg.DATA_DIR, "coco_proposals", method, "mat", name[:14], name[:22])
         boxes = (np.maximum(classic_files.read_mat(os.path.join(folder, name)), 1) - 1).astype("u2")
         boxes = boxes[:, [1, 0, 3, 2]] if method == "MCG" else boxes
-        return classic_files.remove_duplicate_and_small(boxes, self.config["min_size"])[
-            : self.config["top_k"]
-        ]
+        boxes = classic_files.remove_duplicate_and_small(boxes, self.config["min_size"])
+        return boxes[: self.config["top_k"]]
 
     def _results(self, all_boxes: Any) -> list[dict[str, Any]]:
         results = []

@@ -171,9 +171,8 @@ class imdb:
             candidates = proposals_of(entry) if candidate_boxes is None else candidate_boxes[i]
             proposals = to_edges(candidates)[:limit]
             if len(proposals):
-                best_overlaps.append(
-                    recall.best_overlaps(to_edges(entry["boxes"][objects]), proposals)
-                )
+                gt_boxes = to_edges(entry["boxes"][objects])
+                best_overlaps.append(recall.best_overlaps(gt_boxes, proposals))
             else:
                 num_missed += objects.sum()  # counted, but not listed among the overlaps
         overlaps = np.sort(np.concatenate(best_overlaps))

@@ -108,9 +108,7 @@ class pascal_voc(imdb):
             _, labels = repair.repair_with_image(replace(annotation, image=image), self._repairs)
         labels = [label for label in labels if self.config["use_diff"] or not label.difficult]
 
-        index_of = {
-            class_names.key(name): class_index for name, class_index in self._class_to_ind.items()
-        }
+        index_of = {class_names.key(name): i for name, i in self._class_to_ind.items()}
         for label in labels:
             if class_names.key(label.name) not in index_of:
                 message = f"the class {label.name!r} is not among {', '.join(index_of)}"
@@ -160,20 +158,15 @@ class pascal_voc(imdb):
     def _do_python_eval(self, output_dir: str = "output") -> None:
         annotations = _escape_braces(os.path.join(self._data_path, "Annotations", "")) + "{:s}.xml"
         eleven_point = int(self._year) < 2010
+        use_diff = config.flavour == Flavour.TF and self.config["use_diff"]
         print(f"VOC07 metric? {'Yes' if eleven_point else 'No'}")
         aps = []
         for name in self.classes[1:]:
-            recall, precision, ap = voc_eval(
-                _escape_braces(self._results_file(name)),
-                annotations,
-                self._image_set_file(),
-                name,
-                use_07_metric=eleven_point,
-                use_diff=config.flavour == Flavour.TF and self.config["use_diff"],
-            )
+            files = _escape_braces(self._results_file(name)), annotations, self._image_set_file()
+            rec, prec, ap = voc_eval(*files, name, use_07_metric=eleven_point, use_diff=use_diff)
             aps.append(ap)
             print(f"AP for {name} = {ap:.4f}")
-            curve = {"rec": recall, "prec": precision, "ap": ap}
+            curve = {"rec": rec, "prec": prec, "ap": ap}
             write_pickle(os.path.join(output_dir, f"{as_file_name(name)}_pr.pkl"), curve)
         print(f"Mean AP = {np.mean(aps):.4f}")
 

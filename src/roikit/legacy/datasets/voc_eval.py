@@ -1,6 +1,7 @@
 """VOC average precision from result files, one class at a time."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 from roikit.datasets.annotations import ImageAnnotation
 from roikit.datasets.discovery import splits
 from roikit.datasets.formats import voc
-from roikit.datasets.formats.voc import parse_result_line
 from roikit.detections import Detections
 from roikit.errors import DataError
 from roikit.metrics.voc import Curve, match_dataset, object_counts
@@ -66,9 +66,7 @@ def voc_eval(
 
 
 @lru_cache(maxsize=50_000)
-def _parse_cached(
-    file: Path, _fingerprint: tuple[int, ...]
-) -> tuple[ImageAnnotation, list[list[str]]]:
+def _parse_cached(file: Path, _fingerprint: Hashable) -> tuple[ImageAnnotation, list[list[str]]]:
     """The labels, and each one's pose and truncation, which the core has no use for."""
     annotation = voc.read_file(file)
     if annotation is None:
@@ -96,7 +94,7 @@ def _read_detections(file: str, ids: list[str]) -> list[Detections]:
     for number, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).splitlines(), 1):
         try:
             if line.strip():
-                name, score, corners = parse_result_line(line)
+                name, score, corners = voc.parse_result_line(line)
                 rows[name].append((*corners, score))
         except ValueError as error:
             raise DataError.of("bad-results", file, f"line {number}: {error}") from None

@@ -32,15 +32,13 @@ class RoIDataLayer(CaffeLayer):
 
     def setup(self, bottom: CaffeBlobs, top: CaffeBlobs) -> None:
         self._num_classes = self._parameters()["num_classes"]
-        train = cfg.TRAIN
-        shapes: dict[str, tuple[int, ...]] = {
-            "data": (train.IMS_PER_BATCH, 3, max(train.SCALES), train.MAX_SIZE)
-        }
+        data_shape = (cfg.TRAIN.IMS_PER_BATCH, 3, max(cfg.TRAIN.SCALES), cfg.TRAIN.MAX_SIZE)
+        shapes: dict[str, tuple[int, ...]] = {"data": data_shape}
         if config.has_rpn("TRAIN"):
             shapes |= {"im_info": (1, 3), "gt_boxes": (1, 4)}
         else:
             shapes |= {"rois": (1, 5), "labels": (1,)}
-            if train.BBOX_REG:
+            if cfg.TRAIN.BBOX_REG:
                 for name in ("bbox_targets", "bbox_inside_weights", "bbox_outside_weights"):
                     shapes[name] = (1, 4 * self._num_classes)
         if len(top) < len(shapes):

@@ -160,11 +160,9 @@ def _sample_rois(matched: Match) -> Sample:
         foreground = _sample_exactly(masks.foreground, batch_size)
         return Sample(foreground, matched.objects[foreground])
     foreground = subsample(masks.foreground, max_foreground, rng)
-    background = masks.background if masks.background.any() else ~masks.foreground
-    indices = np.concatenate(
-        [foreground, _sample_exactly(background, batch_size - len(foreground))]
-    )
-    return Sample(indices, matched.objects[foreground])
+    candidates = masks.background if masks.background.any() else ~masks.foreground
+    background = _sample_exactly(candidates, batch_size - len(foreground))
+    return Sample(np.concatenate([foreground, background]), matched.objects[foreground])
 
 
 def _sample_exactly(mask: np.ndarray, count: int) -> np.ndarray:

@@ -70,21 +70,17 @@ class ConfigTranslator:
 
     def ignored(self) -> list[str]:
         """The keys that were changed from their defaults to no effect."""
-        default = defaults(config.flavour)
-        unread = [key for key in self._values if key not in self._used_keys]
+        values, default = self._values, defaults(config.flavour)
+        unread = [key for key in values if key not in self._used_keys]
         unused = [key for key in unread if not key.startswith(_USED_ELSEWHERE)]
-        return [
-            key for key in unused if not np.array_equal(self._values[key], default.get(key, ()))
-        ]
+        return [key for key in unused if not np.array_equal(values[key], default.get(key, ()))]
 
     def settings(self, solver: dict[str, Any], stored_rois: bool, weights: str) -> dict[str, Any]:
         """Native settings by name. Those of `solver`, such as the preset, override `cfg`'s."""
         ims_per_batch = self["TRAIN.IMS_PER_BATCH"]
         settings = {
-            **{
-                setting: self[key] for key, setting in _SETTING_NAMES.items() if key in self._values
-            },
-            **{setting: top_n_limit(self[key]) for key, setting in _TOP_N_SETTING_NAMES.items()},
+            **{name: self[key] for key, name in _SETTING_NAMES.items() if key in self._values},
+            **{name: top_n_limit(self[key]) for key, name in _TOP_N_SETTING_NAMES.items()},
             **self._normalisation(stored_rois),
             "weights": weights,
             "image_size": self["TEST.SCALES"][0],
