@@ -34,25 +34,22 @@ __all__ = [
 ]
 
 # Imported on first use: torch takes seconds to load, and the data half never needs it.
-_MODULE_OF = {
-    "Batch": "batches",
-    "Batches": "batches",
-    "Detections": "detections",
-    "Detector": "inference",
-    "Evaluation": "metrics",
-    "Record": "roidb",
-    "RoiDB": "roidb",
-    "evaluate": "metrics",
-    "load": "datasets",
-    "proposal_recall": "metrics",
-    "train": "training",
+_NAMES_BY_MODULE = {
+    "batches": ("Batch", "Batches"),
+    "datasets": ("load",),
+    "detections": ("Detections",),
+    "inference": ("Detector",),
+    "metrics": ("Evaluation", "evaluate", "proposal_recall"),
+    "roidb": ("Record", "RoiDB"),
+    "training": ("train",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'roikit' has no attribute {name!r}")
-    return getattr(import_module(f"roikit.{_MODULE_OF[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"roikit.{module}"), name)
+    raise AttributeError(f"module 'roikit' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -85,7 +85,8 @@ def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, A
     model = fitting.resolve(db, overrides).model if (~db.objects.ignored).any() else None
     warnings += content_warnings(scanned, masks, dataset_name)
     warnings += settings_warnings(db, model) if model else []
-    return CheckResult(dataset_name, db, _unique(errors), _unique(warnings), masks, model)
+    errors, warnings = list(dict.fromkeys(errors)), list(dict.fromkeys(warnings))
+    return CheckResult(dataset_name, db, errors, warnings, masks, model)
 
 
 def content_warnings(
@@ -102,10 +103,6 @@ def content_warnings(
         *findings.missing_classes(db, splits, dataset_name),
         *findings.many_unlabelled(db, dataset_name),
     ]
-
-
-def _unique(problems: Iterable[Problem]) -> list[Problem]:
-    return list(dict.fromkeys(problems))
 
 
 def _to_json(problems: Iterable[Problem]) -> list[dict[str, str]]:

@@ -60,7 +60,7 @@ def _decode_all(db: RoiDB) -> cache.CacheEntry:
     thumbnails = np.zeros((len(db), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
 
     def decode(row: int) -> Problem | None:
-        path, (width, height) = db.paths[row], db.sizes[row].tolist()
+        path, (width, height) = db.paths[row], db.size_of(row)
         try:
             pixels = images.decode(path, at_least=(4 * THUMBNAIL_SIDE,) * 2)
             digests[row], thumbnails[row] = digest(path), _thumbnail(pixels, width, height)

@@ -38,17 +38,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="roikit", description="From a folder of labelled images to a trained Faster R-CNN."
-    )
+    description = "From a folder of labelled images to a trained Faster R-CNN."
+    parser = argparse.ArgumentParser(prog="roikit", description=description)
     parser.add_argument("--version", action="version", version=f"roikit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
+        summary = module.__doc__
         # An abbreviation that works today could become ambiguous when a flag is added.
-        subparser = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.set_defaults(run=module.run)
         module.declare(subparser)
     return parser

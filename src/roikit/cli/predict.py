@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -60,17 +59,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _find_images(sources: Sequence[str]) -> dict[Path, Path]:
     """Each image file, mapped to its path relative to the folder that holds them all."""
-    from roikit import images
     from roikit.datasets.discovery.location import existing_path
     from roikit.datasets.discovery.tree import FileTree
     from roikit.inference.outputs import VISUALISATION_SUFFIX
 
     tree, files, folders = FileTree(), [], []
     for source in map(existing_path, sources):
-        listings = [tree.files(folder, images.SUFFIXES) for folder in tree.walk(source)]
-        image_files = [
-            file for file in chain(*listings) if not file.name.endswith(VISUALISATION_SUFFIX)
-        ]
+        all_images = tree.images(tree.walk(source))
+        image_files = [file for file in all_images if not file.name.endswith(VISUALISATION_SUFFIX)]
         if source.is_dir() and not image_files:
             raise DataError.of("missing-image", source, "there are no images in this folder")
         files += image_files or [source]

@@ -15,12 +15,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .safetensors file")
     parser.add_argument("--split", help="by default every image, so one file serves all splits")
+    count_help = "per image; by default 2000"
     parser.add_argument(
-        "--count",
-        type=flags.positive_int,
-        default=2000,
-        metavar="N",
-        help="per image; by default 2000",
+        "--count", type=flags.positive_int, default=2000, metavar="N", help=count_help
     )
     parser.add_argument("--json", action="store_true", help="print the recall as JSON")
     flags.add_settings(parser, SourceSettings())

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roikit import boxes
 from roikit.datasets import repair
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
 from roikit.datasets.classes import ClassList
@@ -74,12 +73,9 @@ def _without_areas(annotation: ImageAnnotation) -> list[Label]:
 
 
 def _to_objects(labels: Sequence[Label], classes: ClassList) -> Objects:
-    corners = np.array([label.corners for label in labels], np.float64).reshape(-1, 4)
+    corners = [label.corners for label in labels]
+    indices = [classes.index_of[label.name] for label in labels]
+    difficult, crowd = [label.difficult for label in labels], [label.crowd for label in labels]
+    objects = Objects.of(corners, indices, difficult, crowd)
     declared_areas = np.array([label.area for label in labels], np.float64)
-    return Objects(
-        boxes=corners,
-        labels=np.array([classes.index_of[label.name] for label in labels], np.int64),
-        difficult=np.array([label.difficult for label in labels], bool),
-        crowd=np.array([label.crowd for label in labels], bool),
-        areas=np.where(np.isnan(declared_areas), boxes.area(corners), declared_areas),
-    )
+    return objects._replace(areas=np.where(np.isnan(declared_areas), objects.areas, declared_areas))

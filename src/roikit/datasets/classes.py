@@ -15,14 +15,13 @@ class ClassList:
     def __init__(self, annotation_sets: Iterable[AnnotationSet], settings: SourceSettings) -> None:
         declared: dict[str, int | str] = {}
         counts: Counter[str] = Counter()
-        first_files = {}
+        first_files: dict[str, str] = {}
         for annotation_set in annotation_sets:
             declared = declared | annotation_set.category_ids | declared  # the first id wins
             for annotation in annotation_set.annotations:
                 for label in annotation.labels:
                     counts[label.name] += 1
-                    if counts[label.name] == 1:
-                        first_files[label.name] = str(annotation.source)
+                    first_files.setdefault(label.name, str(annotation.source))
         # Within a class the commonest spelling comes first, and so names it.
         used = sorted(counts, key=lambda name: (class_names.key(name), -counts[name], name))
         spellings = [*declared, *used]

@@ -106,15 +106,12 @@ class Dataset:
         selected = self._select_sources([source for source in sources if source.split in unlisted])
         if list_files := [file for name in names for file in split_lists.get(name, [])]:
             selected.extend(select_listed(list_files, self._all_annotations, self._location.finder))
-            selected.errors += [
-                error for parsed in self._parsed.values() for error in parsed.errors
-            ]
+            for parsed in self._parsed.values():
+                selected.errors += parsed.errors
         else:
-            selected.warnings += [
-                Problem("outside-splits", str(source.path), "these labels belong to no split")
-                for source in sources
-                if source.split is None
-            ]
+            outside = [str(source.path) for source in sources if source.split is None]
+            message = "these labels belong to no split"
+            selected.warnings += [Problem("outside-splits", path, message) for path in outside]
         return selected
 
     def _select_sources(self, sources: Sequence[LabelSource]) -> AnnotationSet:

@@ -10,20 +10,20 @@ from roikit.errors import DataError, Problem
 from roikit.images import Header, Size
 from roikit.utils import limits
 
+RepairedLabels = tuple[Size, list[Label]]  # an image's size, and its labels in pixel edges
+
 # Rounding in label files puts edges this far outside the image, which deserves no warning.
 _PIXEL_TOLERANCE = 0.02
 _NORMALISED_TOLERANCE = 1e-4
 
 
-def repair_with_image(
-    annotation: ImageAnnotation, warnings: list[Problem]
-) -> tuple[Size, list[Label]]:
+def repair_with_image(annotation: ImageAnnotation, warnings: list[Problem]) -> RepairedLabels:
     """The upright image's size, and the repaired labels in its pixels. Raises `DataError`."""
     _raise_if_unusable(annotation)
     if annotation.image is None:
         raise DataError([annotation.problem("missing-image", "its image is missing")])
     header = images.read_header(annotation.image)
-    ignores_exif = _drawn_without_exif(annotation, header, warnings)
+    ignores_exif = _ignores_exif(annotation, header, warnings)
     size = header.stored_size if ignores_exif else header.size
 
     labels = []
@@ -35,9 +35,7 @@ def repair_with_image(
     return header.size, labels
 
 
-def repair_without_image(
-    annotation: ImageAnnotation, warnings: list[Problem]
-) -> tuple[Size, list[Label]]:
+def repair_without_image(annotation: ImageAnnotation, warnings: list[Problem]) -> RepairedLabels:
     """The declared size or (0, 0), and the labels unclipped, as other evaluators score them."""
     if annotation.units == "normalised":
         return repair_with_image(annotation, warnings)
@@ -67,9 +65,7 @@ def _looks_normalised(label: Label) -> bool:
     return in_unit_square and 0 < abs(x2 - x1) * abs(y2 - y1) < 1
 
 
-def _drawn_without_exif(
-    annotation: ImageAnnotation, header: Header, warnings: list[Problem]
-) -> bool:
+def _ignores_exif(annotation: ImageAnnotation, header: Header, warnings: list[Problem]) -> bool:
     """Whether the labelling tool ignored EXIF rotation. Only the declared size can show that."""
     if annotation.size is not None and annotation.size != header.size:
         if annotation.size == header.stored_size:

@@ -14,9 +14,9 @@ CLASSES = tuple(_RADII)
 WIDTH, HEIGHT = 320, 240
 
 
-def write_shapes(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
+def write_shapes(folder: Path, counts: dict[str, int]) -> None:
     """Write `counts[split]` images into a subfolder for each split, with VOC XML beside them."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     for split, count in counts.items():
         for number in range(count):
             pixels, labels = _draw_scene(rng)

@@ -29,7 +29,7 @@ def file_metadata(kind: str, version: int, fields: Mapping[str, Any]) -> dict[st
 
 
 def read_metadata(path: StrPath, kind: str, newest_version: int) -> dict[str, Any]:
-    """The fields that `stamp` stored. Raises unless the file is intact and of this kind."""
+    """The fields that `file_metadata` stored. Raises unless the file is intact and of this kind."""
     if not os.path.isfile(path):
         raise DataError.of("missing-file", path, f"no such {kind} file")
     try:
@@ -53,7 +53,7 @@ def save_arrays(path: StrPath, arrays: Mapping[str, np.ndarray], metadata: dict[
 
 
 def map_arrays(path: StrPath) -> dict[str, np.ndarray]:
-    """Memory-mapped arrays of a file that `read_stamp` accepted. safetensors would copy them."""
+    """Memory-mapped arrays of a file that `read_metadata` accepts. safetensors would copy them."""
     data = np.asarray(np.memmap(path, np.uint8, mode="r"))
     data_start = 8 + int(data[:8].view("<u8")[0])  # after the header and its length
     header = json.loads(data[8:data_start].tobytes())

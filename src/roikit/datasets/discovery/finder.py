@@ -47,9 +47,8 @@ class PathIndex:
         for row in rows:
             if score(row) == best_score:
                 by_folder[self.paths[row].parent].append(row)
-        return [
-            row for group in by_folder.values() for row in self._prefer_exact(group, name, stem)
-        ]
+        groups = by_folder.values()
+        return [row for group in groups for row in self._prefer_exact(group, name, stem)]
 
     def _prefer_exact(self, rows: list[int], name: str, stem: str) -> list[int]:
         """Of one folder's files that differ in case or suffix, those closest to `name`."""
@@ -87,9 +86,7 @@ class ImageFinder:
         closeness = {folder: self._closeness(folder, label_folder, split) for folder in votes}
         highest = max(closeness.values())
         closest = [folder for folder in votes if closeness[folder] == highest]
-        rank = {
-            folder: (votes[folder], folder.name.lower() in _IMAGE_FOLDERS) for folder in closest
-        }
+        rank = {path: (votes[path], path.name.lower() in _IMAGE_FOLDERS) for path in closest}
         for annotation, paths in zip(annotations, candidates, strict=True):
             named_folder = annotation.name.replace("\\", "/").split("/")[-2:-1]
             if len(paths) == 1 and named_folder == [paths[0].parent.name]:

@@ -146,8 +146,8 @@ def _to_labels(objects: Objects, classes: Sequence[str]) -> list[Label]:
 
 def labelled_images(db: RoiDB) -> Iterator[tuple[Path, Size, list[Label]]]:
     """Each image's path, size and labels."""
-    for index, (width, height) in enumerate(db.sizes.tolist()):
-        yield Path(db.paths[index]), (width, height), _to_labels(db.objects_of(index), db.classes)
+    for row, path in enumerate(db.paths):
+        yield Path(path), db.size_of(row), _to_labels(db.objects_of(row), db.classes)
 
 
 def count_mask_areas(objects: Objects) -> int:
@@ -162,9 +162,8 @@ def per_image_writer(
     check_no_overwrite((out / path).with_suffix(suffix) for path in paths)
 
     def write(path: Path, size: Size, objects: Objects) -> None:
-        write_text(
-            (out / path).with_suffix(suffix), encode(path, size, _to_labels(objects, classes))
-        )
+        text = encode(path, size, _to_labels(objects, classes))
+        write_text((out / path).with_suffix(suffix), text)
 
     return nullcontext(write)
 

@@ -33,9 +33,8 @@ def find(location: DatasetLocation) -> Layout:
     for folder, files in location.label_files(".xml").items():
         if any(_looks_like_voc(file, location) for file in files):
             split = split_from_path(folder, location.label_root)
-            sources.append(
-                LabelSource(folder, split, partial(_read_folder, files, split, location))
-            )
+            read = partial(_read_folder, files, split, location)
+            sources.append(LabelSource(folder, split, read))
     return Layout(sources, _split_lists(location) if sources and location.file is None else {})
 
 
@@ -94,9 +93,8 @@ def read_file(file: Path) -> ImageAnnotation | None:
         try:
             annotation.labels += _parse_object(element)
         except ValueError as error:
-            annotation.add_error(
-                "bad-label", f"object {count} (line {element.sourceline}): {error}"
-            )
+            message = f"object {count} (line {element.sourceline}): {error}"
+            annotation.add_error("bad-label", message)
     return annotation
 
 

@@ -63,13 +63,10 @@ class DataConfig:
     def split_paths(self) -> list[tuple[str, Path]]:
         """(split, path) for each declared image folder or image list that exists."""
         pairs = []
-        for split, value in self.document.items():
+        for split in filter(canonical_split, self.document):
+            value = self.document[split]
             for text in value if isinstance(value, list) else [value]:
-                if (
-                    canonical_split(split)
-                    and isinstance(text, str)
-                    and (path := self._locate(text))
-                ):
+                if isinstance(text, str) and (path := self._locate(text)):
                     pairs.append((split, path))
         return pairs
 
