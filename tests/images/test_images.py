@@ -49,7 +49,7 @@ def test_stray_bytes_in_a_jpeg_are_harmless(tmp_path):
 
 def test_a_large_jpeg_is_decoded_no_larger_than_needed(tmp_path):
     path = write_image(tmp_path / "a.jpg", size=(2001, 1500))
-    assert images.decode(path, at_least=(400, 300)).shape == (375, 501, 3)
+    assert images.decode(path, min_size=(400, 300)).shape == (375, 501, 3)
 
 
 @pytest.mark.parametrize("width", [333, 200, 90])

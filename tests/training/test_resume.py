@@ -217,7 +217,9 @@ def test_an_image_that_goes_missing_is_named(tmp_path, before_step):
 def started(shapes, out):
     flags = ["--steps", "90", *TINY_FLAGS, "--validations", "9", "--checkpoint-every", "3"]
     command = [sys.executable, "-m", "roikit", "train", shapes, "--out", out, "--resume", *flags]
-    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "2"})  # as users run it
+    # Several threads, as users have; but they must not spin while other tests use the cores.
+    threads = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
+    return subprocess.Popen(command, env=os.environ | threads)
 
 
 def wait_for_progress(process, run):

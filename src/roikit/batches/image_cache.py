@@ -23,7 +23,7 @@ class ImageCache:
         if row in self._images:
             return self._images[row]
         size = fitted_size(self._db.size_of(row), self._short_side, self._max_size)
-        image = downsample(decode(self._db.paths[row], at_least=size), size)
+        image = downsample(decode(self._db.paths[row], min_size=size), size)
         with self._lock:
             if image.nbytes <= self._free_bytes:
                 self._free_bytes -= image.nbytes

@@ -19,7 +19,7 @@ from roikit.settings.model import ModelSettings
 
 @dataclass(frozen=True)
 class CheckResult:
-    dataset_name: str
+    dataset_path: str
     db: RoiDB  # the images that can be used
     errors: list[Problem]
     warnings: list[Problem] = field(default_factory=list)
@@ -50,7 +50,7 @@ class CheckResult:
 
     def __str__(self) -> str:
         counts = self.to_dict()["counts"]
-        lines = [f"{self.dataset_name}: {counts['images']} images, {counts['objects']} objects"]
+        lines = [f"{self.dataset_path}: {counts['images']} images, {counts['objects']} objects"]
         for title in ("splits", "classes"):
             if entries := [f"{name} {count}" for name, count in counts[title].items()]:
                 ellipsis = ", ..." if len(entries) > 30 else ""
@@ -63,13 +63,13 @@ class CheckResult:
 
 def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -> CheckResult:
     """Every error and warning of a dataset, were it trained with the settings in `overrides`."""
-    dataset_name = os.fspath(dataset.data)
+    dataset_path = os.fspath(dataset.data)
     try:
         db, label_errors = dataset.read(split)
         split_names = [] if split else ["train", "val", "trainval", "test"]
         splits = {name: dataset.read(name) for name in split_names if dataset.split_for(name)}
     except DataError as error:
-        return CheckResult(dataset_name, RoiDB.of([], [], [], []), list(error.problems))
+        return CheckResult(dataset_path, RoiDB.of([], [], [], []), list(error.problems))
 
     scanned, image_errors = scan_with_errors(db)
     db = scanned.db
@@ -81,16 +81,16 @@ def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, A
         masks[name] = np.array([path in split_paths for path in db.paths], bool)
     errors += image_errors
     if not db and not errors:
-        errors.append(Problem("no-labels", dataset_name, "it has no labelled images"))
+        errors.append(Problem("no-labels", dataset_path, "it has no labelled images"))
     model = fitting.resolve(db, overrides).model if (~db.objects.ignored).any() else None
-    warnings += content_warnings(scanned, masks, dataset_name)
+    warnings += content_warnings(scanned, masks, dataset_path)
     warnings += settings_warnings(db, model) if model else []
     errors, warnings = list(dict.fromkeys(errors)), list(dict.fromkeys(warnings))
-    return CheckResult(dataset_name, db, errors, warnings, masks, model)
+    return CheckResult(dataset_path, db, errors, warnings, masks, model)
 
 
 def content_warnings(
-    scanned: ScannedDataset, splits: findings.SplitMasks, dataset_name: str
+    scanned: ScannedDataset, splits: findings.SplitMasks, dataset_path: str
 ) -> list[Problem]:
     """The warnings about duplicates, classes and splits, which hold under any settings."""
     db, first_copy = scanned.db, duplicates.first_copies(scanned)
@@ -100,8 +100,8 @@ def content_warnings(
         *findings.duplicate_boxes(db),
         *findings.class_typos(db),
         *findings.rare_classes(db),
-        *findings.missing_classes(db, splits, dataset_name),
-        *findings.many_unlabelled(db, dataset_name),
+        *findings.missing_classes(db, splits, dataset_path),
+        *findings.many_unlabelled(db, dataset_path),
     ]
 
 

@@ -83,15 +83,15 @@ def rare_classes(db: RoiDB) -> Iterator[Problem]:
         yield problem_at_object(db, db.objects.labels == label, "rare-class", message)
 
 
-def missing_classes(db: RoiDB, splits: SplitMasks, dataset_name: str) -> Iterator[Problem]:
+def missing_classes(db: RoiDB, splits: SplitMasks, dataset_path: str) -> Iterator[Problem]:
     used_labels, image_rows = np.unique(db.objects.labels), db.object_image_rows()
     for split, mask in splits.items():
         for label in np.setdiff1d(used_labels, db.objects.labels[mask[image_rows]]):
             message = f"the class {db.classes[label]!r} has no objects in the {split} split"
-            yield Problem("missing-class", dataset_name, message)
+            yield Problem("missing-class", dataset_path, message)
 
 
-def many_unlabelled(db: RoiDB, dataset_name: str) -> Iterator[Problem]:
+def many_unlabelled(db: RoiDB, dataset_path: str) -> Iterator[Problem]:
     skipped = sum(warning.kind == "unlabelled-image" for warning in db.warnings)
     empty, total = int((np.diff(db.offsets) == 0).sum()), len(db) + skipped
     if empty + skipped > _MAX_EMPTY_FRACTION * total:
@@ -99,7 +99,7 @@ def many_unlabelled(db: RoiDB, dataset_name: str) -> Iterator[Problem]:
             f"of {total} images, {empty} have no objects and train as background, and {skipped} "
             "have no labels and are left out; is the labelling finished?"
         )
-        yield Problem("many-unlabelled", dataset_name, message)
+        yield Problem("many-unlabelled", dataset_path, message)
 
 
 def problem_at_object(db: RoiDB, mask: np.ndarray, kind: str, message: str) -> Problem:

@@ -21,7 +21,7 @@ _LINES_PER_KIND, _IMAGES_PER_KIND, _NUM_SAMPLES = 25, 4, 12
 
 def write_report(path: StrPath, result: CheckResult) -> None:
     db, model, counts = result.db, result.model, result.to_dict()["counts"]
-    root = os.path.join(os.path.abspath(result.dataset_name), "")
+    root = os.path.join(os.path.abspath(result.dataset_path), "")
     sections = []
     for severity, problems in (("error", result.errors), ("warning", result.warnings)):
         sections += [_section(severity, group, root) for group in group_by_kind(problems).values()]

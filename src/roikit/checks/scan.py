@@ -62,7 +62,7 @@ def _decode_all(db: RoiDB) -> cache.CacheEntry:
     def decode(row: int) -> Problem | None:
         path, (width, height) = db.paths[row], db.size_of(row)
         try:
-            pixels = images.decode(path, at_least=(4 * THUMBNAIL_SIDE,) * 2)
+            pixels = images.decode(path, min_size=(4 * THUMBNAIL_SIDE,) * 2)
             digests[row], thumbnails[row] = digest(path), _thumbnail(pixels, width, height)
             good[row] = True
             return _dark_16_bit_warning(path, pixels)

@@ -11,7 +11,7 @@ from roikit import __version__
 from roikit.cli.process import keep_freed_memory
 from roikit.errors import RoikitError, SettingsError
 
-# Each is a module of this package, with the functions `declare` and `run`.
+# Each is a module of this package, with the functions `add_arguments` and `run`.
 COMMANDS = (
     *("demo", "check", "preview", "convert", "train"),
     *("evaluate", "predict", "propose", "export", "legacy"),
@@ -48,5 +48,5 @@ def _build_parser() -> argparse.ArgumentParser:
         # An abbreviation that works today could become ambiguous when a flag is added.
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.set_defaults(run=module.run)
-        module.declare(subparser)
+        module.add_arguments(subparser)
     return parser

@@ -8,7 +8,7 @@ from roikit.settings.flat import apply
 from roikit.settings.training import Settings
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA [--split S] [--report FILE.html] [--json] [training options]"
     flags.add_data(parser)
     parser.add_argument("--split", help="by default every image")

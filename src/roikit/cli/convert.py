@@ -9,7 +9,7 @@ from roikit.errors import SettingsError
 from roikit.settings.data import Format, SourceSettings
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
     parser.add_argument("--to", required=True, choices=get_args(Format))

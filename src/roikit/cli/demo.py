@@ -10,7 +10,7 @@ _SPLIT_SIZES = {"train": 160, "val": 16, "test": 24}
 _MARKER_FILE = ".roikit-demo"
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="runs/demo", metavar="DIR", help="by default runs/demo")
     parser.add_argument(
         "--steps", type=flags.positive_int, default=200, metavar="N", help="by default 200"

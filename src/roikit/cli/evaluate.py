@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from roikit.roidb import RoiDB
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL_OR_RESULTS",

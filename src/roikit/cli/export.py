@@ -7,7 +7,7 @@ from roikit.errors import SettingsError
 from roikit.utils.extras import require
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="such as model.onnx")
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _BATCH_IMAGES, _BATCH_BYTES = 16, 128 * 2**20
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("sources", nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", metavar="DIR", help="write pictures and detections.json there")
@@ -116,7 +116,7 @@ def _open_outputs(
     callbacks: list[OutputWriter] = []
     writers = []
     if args.labels:
-        writers.append(outputs.labels(Path(args.out), args.labels, classes, relative_paths))
+        writers.append(outputs.label_writer(Path(args.out), args.labels, classes, relative_paths))
     elif args.out:
         callbacks.append(partial(outputs.save_visualisation, Path(args.out), classes))
         writers.append(outputs.json_file_writer(Path(args.out, "detections.json"), classes))

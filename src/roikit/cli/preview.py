@@ -9,7 +9,7 @@ from roikit.settings.flat import apply
 from roikit.settings.training import Settings
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA --out FILE.png [--split S] [--count N] [training options]"
     flags.add_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .jpg file")

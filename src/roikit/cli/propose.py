@@ -10,7 +10,7 @@ from roikit.settings.data import SourceSettings
 from roikit.settings.training import ComputeSettings
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .safetensors file")

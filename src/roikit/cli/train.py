@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from roikit.roidb import RoiDB
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA... [--split S] [--out RUN] [--minutes M] [options]"
     parser.add_argument(
         "data", nargs="+", metavar="DATA", help="folders, annotation files or classic names"

@@ -33,7 +33,7 @@ class ImageAnnotation:
     units: Units
     image: Path | None = None
     size: Size | None = None  # as declared
-    implicit: bool = False  # the image has no label file, and the format takes it as background
+    is_implied: bool = False  # there is no label file, and the format takes that for a background
     shares_file: bool = False  # the label file covers many images, so messages must name this one
     labels: list[Label] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)

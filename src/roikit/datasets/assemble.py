@@ -55,9 +55,9 @@ def assemble(selected: AnnotationSet, classes: ClassList, with_images: bool) -> 
 def _deduplicate(annotations: Sequence[ImageAnnotation]) -> list[ImageAnnotation]:
     """One annotation for each image, as splits may overlap. Two that disagree are an error."""
     by_image: dict[object, ImageAnnotation] = {}
-    labelled = {annotation.image for annotation in annotations if not annotation.implicit}
+    labelled = {annotation.image for annotation in annotations if not annotation.is_implied}
     for annotation in annotations:
-        if annotation.implicit and annotation.image in labelled:
+        if annotation.is_implied and annotation.image in labelled:
             continue
         first = by_image.setdefault(annotation.image or id(annotation), annotation)
         if first is not annotation and _without_areas(first) != _without_areas(annotation):

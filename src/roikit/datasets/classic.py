@@ -53,7 +53,7 @@ class ClassicDataset(Dataset):
         return []
 
     def read(self, split: str | None, with_images: bool = True) -> LoadResult:
-        names = [replace(name, split=split or name.split) for name in parse_names(self.data)]
+        names = [replace(name, split=split or name.split) for name in parse_imdb_names(self.data)]
         results = [self._read_one(name, with_images) for name in names]
         db = functools.reduce(operator.add, (result.db for result in results))
         if all(name.benchmark == "voc" for name in names):
@@ -73,7 +73,7 @@ class ClassicDataset(Dataset):
         return LoadResult(db, errors)
 
 
-def parse_names(data: StrPath) -> list[ClassicName]:
+def parse_imdb_names(data: StrPath) -> list[ClassicName]:
     """The classic names that `data` joins with plus signs; none if it is anything else."""
     matches = [_NAME.fullmatch(part) for part in os.fspath(data).split("+")]
     names = [ClassicName(m[1], m[2], m[3], bool(m[4])) for m in matches if m]

@@ -57,7 +57,7 @@ def convert(splits: Mapping[str, RoiDB], out: Path, to: Format) -> list[str]:
 
     first, *others = splits.values()
     whole = sum(others, first)
-    lost = writer.count_lost(whole[np.unique(whole.paths, return_index=True)[1]])
+    lost = writer.count_export_losses(whole[np.unique(whole.paths, return_index=True)[1]])
     notes = [f"{writer.TITLE} cannot hold all: {n} {what}" for what, n in lost.items() if n]
     if renamed := sum(os.path.basename(path) != name for path, name in file_names.items()):
         notes.append(f"{renamed} images are renamed, so that each has a plain name of its own")

@@ -73,14 +73,14 @@ def has_16_bits(path: StrPath) -> bool:
         return image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in image.tile)
 
 
-def decode(path: StrPath, at_least: Size | None = None) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, upright. With `at_least`, a large JPEG may come out reduced."""
-    if (pixels := _decode_simple_jpeg(path, at_least)) is not None:
+def decode(path: StrPath, min_size: Size | None = None) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, upright. A large JPEG may be downscaled, but not below `min_size`."""
+    if (pixels := _decode_simple_jpeg(path, min_size)) is not None:
         return pixels
     with _open_image(path) as image:
         header = _header_of(image)
         if header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
-            pixels = _decode_jpeg(Path(path).read_bytes(), header, at_least)
+            pixels = _decode_jpeg(Path(path).read_bytes(), header, min_size)
         else:
             pixels = _to_rgb(image)
     return header.upright_pixels(pixels)
@@ -122,7 +122,7 @@ def _header_of(image: Image.Image) -> Header:
     return Header(image.size, orientation if orientation in _EXIF_ORIENTATIONS else 1, image.mode)
 
 
-def _decode_simple_jpeg(path: StrPath, at_least: Size | None) -> np.ndarray | None:
+def _decode_simple_jpeg(path: StrPath, min_size: Size | None) -> np.ndarray | None:
     """A small, valid JPEG without EXIF data, else None. Going through Pillow is 20% slower."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -133,14 +133,14 @@ def _decode_simple_jpeg(path: StrPath, at_least: Size | None) -> np.ndarray | No
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
         if colour_space not in ("YCbCr", "Gray") or width * height > limits.PIXELS_PER_IMAGE:
             return None
-        return _decode_jpeg(data, Header((width, height), 1, "RGB"), at_least)
+        return _decode_jpeg(data, Header((width, height), 1, "RGB"), min_size)
     except (OSError, ValueError, KeyError):  # the general path reports the error
         return None
 
 
-def _decode_jpeg(data: bytes, header: Header, at_least: Size | None) -> np.ndarray:
+def _decode_jpeg(data: bytes, header: Header, min_size: Size | None) -> np.ndarray:
     # libjpeg scales by any number of eighths, but only 1/2, 1/4 and 1/8 have fast kernels.
-    min_width, min_height = at_least or header.size
+    min_width, min_height = min_size or header.size
     max_reduction = min(header.size[0] / min_width, header.size[1] / min_height)
     reduction = next((factor for factor in (8, 4, 2) if factor <= max_reduction), 1)
     width, height = (math.ceil(side / reduction) for side in header.stored_size)

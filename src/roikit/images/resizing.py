@@ -12,9 +12,9 @@ def fitted_size(size: Size, short_side: int, max_size: int) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def downsample(image: np.ndarray, at_least: Size) -> np.ndarray:
-    """The image halved by averaging, repeatedly, while it stays `at_least` this large."""
-    while image.shape[1] >= 2 * at_least[0] and image.shape[0] >= 2 * at_least[1]:
+def downsample(image: np.ndarray, min_size: Size) -> np.ndarray:
+    """The image halved by averaging, repeatedly, while it stays `min_size` this large."""
+    while image.shape[1] >= 2 * min_size[0] and image.shape[0] >= 2 * min_size[1]:
         half_size = (image.shape[1] // 2, image.shape[0] // 2)
         image = cv2.resize(image, half_size, interpolation=cv2.INTER_LINEAR)
     return image

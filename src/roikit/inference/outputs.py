@@ -22,7 +22,7 @@ VISUALISATION_SUFFIX = ".detections.jpg"
 
 class Prediction(NamedTuple):
     file: Path
-    relative: Path  # to the folder that holds all the images
+    relative_path: Path  # to the folder that holds all the images
     pixels: np.ndarray
     detections: Detections
 
@@ -36,7 +36,7 @@ OutputWriter = Callable[[Prediction], object]
 
 def save_visualisation(out: Path, classes: Sequence[str], prediction: Prediction) -> None:
     drawn = draw_detections(prediction.pixels, prediction.detections, classes)
-    images.save(out / f"{prediction.relative}{VISUALISATION_SUFFIX}", drawn)
+    images.save(out / f"{prediction.relative_path}{VISUALISATION_SUFFIX}", drawn)
 
 
 @contextmanager
@@ -84,26 +84,26 @@ def csv_writer(path: Path, classes: Sequence[str]) -> Iterator[OutputWriter]:
 
         def append(prediction: Prediction) -> None:
             counts = np.bincount(prediction.detections.labels, minlength=len(classes)).tolist()
-            writer.writerow([_escape_cell(prediction.relative.as_posix()), *counts])
+            writer.writerow([_escape_cell(prediction.relative_path.as_posix()), *counts])
 
         yield append
 
 
 def _escape_cell(name: str) -> str:
-    """The name, quoted if a spreadsheet would run it (=1+1) or convert it (007, 1-2)."""
+    """The name, after an apostrophe if a spreadsheet would run (=1+1) or convert (007) it."""
     is_file_name = name[:1].isdigit() and name.lower().endswith(images.SUFFIXES)
     return name if name[:1].isalpha() or is_file_name else f"'{name}"
 
 
 @contextmanager
-def labels(
-    out: Path, to: Format, classes: Sequence[str], relative: Sequence[Path]
+def label_writer(
+    out: Path, label_format: Format, classes: Sequence[str], relative_paths: Sequence[Path]
 ) -> Iterator[OutputWriter]:
-    """Writes label files for the images at these `relative` paths, and never replaces one."""
-    with writable_format(to).label_writer(out, classes, relative) as write:
+    """Writes label files for the images at `relative_paths`, and never replaces one."""
+    with writable_format(label_format).label_writer(out, classes, relative_paths) as write:
 
         def add(prediction: Prediction) -> None:
             objects = Objects.of(prediction.detections.boxes, prediction.detections.labels)
-            write(prediction.relative, prediction.size, objects)
+            write(prediction.relative_path, prediction.size, objects)
 
         yield add

@@ -73,7 +73,7 @@ class WritableFormat(LabelFormat, Protocol):
     def label_writer(self, out: Path, classes: Sequence[str], paths: Sequence[Path]) -> LabelWriter:
         """A writer for the images at these relative paths. It never replaces a label file."""
 
-    def count_lost(self, db: RoiDB) -> dict[str, int]:
+    def count_export_losses(self, db: RoiDB) -> dict[str, int]:
         """How many things in `db` the format cannot hold, by what happens to them."""
 
 

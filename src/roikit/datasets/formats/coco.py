@@ -30,6 +30,7 @@ _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 
 
 def find(location: DatasetLocation) -> Layout:
+    """The COCO instance files; empty if there are none."""
     files = [file for group in location.label_files(".json").values() for file in group]
     if location.file is None:
         files = [file for file in files if _looks_like_coco(file)]
@@ -178,7 +179,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> It
         write_text(out / "instances.json", _encode(RoiDB.of(classes, names, sizes, objects)))
 
 
-def count_lost(db: RoiDB) -> dict[str, int]:
+def count_export_losses(db: RoiDB) -> dict[str, int]:
     difficult = db.objects.difficult.sum()
     return {"difficult flags are kept in a field that only roikit reads": difficult}
 

@@ -29,6 +29,7 @@ _CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find(location: DatasetLocation) -> Layout:
+    """The folders of VOC XML files; empty if there are none."""
     sources = []
     for folder, files in location.label_files(".xml").items():
         if any(_looks_like_voc(file, location) for file in files):
@@ -167,7 +168,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
     return base.per_image_writer(out, classes, paths, ".xml", encode)
 
 
-def count_lost(db: RoiDB) -> dict[str, int]:
+def count_export_losses(db: RoiDB) -> dict[str, int]:
     used = sorted((db.classes[k] for k in np.unique(db.objects.labels)), key=class_names.key)
     return {
         "crowd objects become difficult ones": db.objects.crowd.sum(),

@@ -101,6 +101,7 @@ class DataConfig:
 
 
 def find(location: DatasetLocation) -> Layout:
+    """The folders of YOLO label files and their splits; empty if there are none."""
     if location.file is not None and _is_yaml(location.file):
         location = _follow_yaml(location.file, location)
     elif location.file is not None and location.file.suffix.lower() != ".txt":
@@ -135,7 +136,7 @@ def _is_one_label_file(location: DatasetLocation) -> bool:
 
 
 def _follow_yaml(file: Path, location: DatasetLocation) -> DatasetLocation:
-    """The location that a data.yaml points to. One that the user names may lie anywhere."""
+    """The location of a data.yaml's dataset, whose splits may lie outside the file's folder."""
     paths = [] if location.image_root else [path for _, path in DataConfig(file).split_paths()]
     if all(path.is_relative_to(location.root) for path in paths):
         return location
@@ -147,7 +148,7 @@ def _follow_yaml(file: Path, location: DatasetLocation) -> DatasetLocation:
 
 
 def _label_files(folder: Path, location: DatasetLocation) -> list[Path]:
-    """The folder's text files less READMEs, lists and the like, if any is named after an image."""
+    """The folder's label files; none unless some .txt is named after an image."""
     files = location.tree.files(folder, ".txt")
     if _is_one_label_file(location):
         files = [file for file in files if file == location.file]
@@ -173,7 +174,7 @@ def _find_config(
     for folders in (above, location.tree.walk(location.root), location.root.parents[:2]):
         if configs := [config for searched in folders for config in configs_in(searched)]:
             longest = max(configs, key=lambda config: (len(config.names), bool(config.document)))
-            for other in configs:  # the others may only stop earlier
+            for other in configs:  # the other name lists must be prefixes of it
                 if other.names != longest.names[: len(other.names)]:
                     message = f"{other.file} names the classes differently; choose with --names"
                     raise DataError.of("ambiguous", longest.file, message)
@@ -241,7 +242,7 @@ def _read_folder(
     if not _is_one_label_file(location):  # in YOLO, an image with no label file is background
         labelled = {annotation.image for annotation in annotations if annotation.image}
         parsed.annotations += [
-            ImageAnnotation(image, image.name, image.stem, "normalised", image, implicit=True)
+            ImageAnnotation(image, image.name, image.stem, "normalised", image, is_implied=True)
             for image in location.tree.images(sorted({image.parent for image in labelled}))
             if image not in labelled
         ]
@@ -322,7 +323,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
     return writer
 
 
-def count_lost(db: RoiDB) -> dict[str, int]:
+def count_export_losses(db: RoiDB) -> dict[str, int]:
     return {
         "crowd objects become ordinary ones": db.objects.crowd.sum(),
         "difficult objects become ordinary ones": db.objects.difficult.sum(),

@@ -127,15 +127,15 @@ def convert(state: Mapping[str, Tensor], classes: Sequence[str] | None, path: St
     names = checked_class_names(classes, count)
     try:
         network = FasterRCNN(_settings(state, path), count, state)
-        trained = _load_rpn_and_head(network, state)
+        trained_parts = _load_rpn_and_head(network, state)
     except (KeyError, RuntimeError) as error:
         message = f"its layers differ from those of py-faster-rcnn's networks: {error}"
         raise DataError.of("bad-file", path, message) from None
-    return Model(network, names, trained=trained)
+    return Model(network, names, trained=trained_parts)
 
 
 def _settings(state: Mapping[str, Tensor], path: StrPath) -> ModelSettings:
-    changes: dict[str, Any] = {**PIXEL_STATS, "decode_offset": 1}
+    changes: dict[str, Any] = {**PIXEL_STATS, "decode_offset": 1}  # their widths are +1
     if "rpn_cls_score.bias" in state:
         anchors = len(state["rpn_cls_score.bias"]) // 2
         if anchors not in _ANCHOR_SIZES:
@@ -147,7 +147,7 @@ def _settings(state: Mapping[str, Tensor], path: StrPath) -> ModelSettings:
 
 
 def _load_rpn_and_head(network: FasterRCNN, state: Mapping[str, Tensor]) -> tuple[str, ...]:
-    """Load the RPN and the head's outputs, and return which of the two the file has."""
+    """Load the RPN and the head's predictors, and return which of the two the file has."""
     rpn, head, trained = network.rpn, network.head, []
     if "rpn_cls_score.bias" in state:
         rpn_state = {}
