@@ -49,7 +49,7 @@ def test_timm_s_classifier_becomes_the_trunk_and_the_tail(preset, name):
     network = FasterRCNN(
         model_settings(preset, {}), 1, with_caffe_names(classifier.state_dict())
     ).eval()
-    (level,) = network.backbone(images).maps
+    (level,) = network.backbone(images)
     if preset == "vgg16":
         level = torch.nn.functional.max_pool2d(level, 2)
     else:

@@ -64,8 +64,8 @@ def test_a_trunk_s_maps_equal_its_classifier_s(name, preset):
 @pytest.mark.parametrize(
     ("name", "preset", "reason"),
     [
-        ("test_vit", "fast", "plain ViTs are not supported"),
-        ("test_vit", "res50", "plain ViTs are not supported"),
+        ("test_vit", "fast", "give a plain ViT as --transformer"),
+        ("test_vit", "res50", "give a plain ViT as --transformer"),
         ("hrnet_w18_small", "r18-fpn", "which layers make up its stages"),
         ("efficientformerv2_s0", "fast", "only on images of certain sizes"),
         ("levit_128s", "fast", "no stage of stride 4"),

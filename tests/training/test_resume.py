@@ -188,12 +188,12 @@ def test_minutes_resume_with_the_time_left(db, tmp_path, before_step, monkeypatc
 def test_a_loss_that_is_not_finite_names_the_step_and_images(
     db, tmp_path, before_step, monkeypatch
 ):
-    features = FasterRCNN.extract_features
+    features = FasterRCNN.normalise_and_pad
 
     def poison():
         monkeypatch.setattr(
             FasterRCNN,
-            "extract_features",
+            "normalise_and_pad",
             lambda self, x, sizes: features(self, x * torch.nan, sizes),
         )
 

@@ -100,11 +100,11 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         return prefetch(self.__getitem__, itertools.count(), self._workers)
 
-    def shard(self, step: int, part: slice) -> Batch:
-        """A slice of a step's batch, padded to the same size as the whole batch."""
+    def shard(self, step: int, part: slice, with_pixels: bool = True) -> Batch:
+        """A slice of a step's batch, padded as the whole is. Without pixels, images are black."""
         plans = self.plan(operator.index(step))
         width, height = np.max([plan.transform.output_size for plan in plans], axis=0)
-        batch = self._load(plans[part], width, height)
+        batch = self._load(plans[part], width, height, with_pixels)
         if self._roi_sampler is None:
             return batch
         samples = [
@@ -133,12 +133,14 @@ class Batches:
             plans.append(ImagePlan(position, row, transform))
         return plans
 
-    def _load(self, plans: list[ImagePlan], width: int, height: int) -> Batch:
+    def _load(self, plans: list[ImagePlan], width: int, height: int, with_pixels: bool) -> Batch:
         """The transformed images, padded to `width` and `height`, with their visible objects."""
-        images = np.empty((len(plans), height, width, 3), np.uint8)
+        allocate = np.empty if with_pixels else np.zeros
+        images = allocate((len(plans), height, width, 3), np.uint8)
         boxes, labels, ignored = [], [], []
         for (_, row, transform), image in zip(plans, images, strict=True):
-            transform.apply_image(self._images[row], out=image)
+            if with_pixels:
+                transform.apply_image(self._images[row], out=image)
             objects = self._db.objects_of(row)
             clipped, visibility = transform.clip_to_crop(transform.apply_boxes(objects.boxes))
             keep = visibility > 0

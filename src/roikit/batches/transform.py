@@ -58,6 +58,13 @@ class Transform:
         resized = oriented * (*self.scale, *self.scale)
         return np.asarray(resized - (*self.crop_origin, *self.crop_origin), np.float32)
 
+    def source_fractions(self, points: np.ndarray) -> np.ndarray:
+        """(..., 2) points x, y on the output -> where they lie on the source, from 0 to 1."""
+        fractions = (points + self.crop_origin) / self.resized_size
+        is_reversed = [self.orientation.flip_x, self.orientation.flip_y]
+        fractions = np.where(is_reversed, 1 - fractions, fractions)
+        return fractions[..., ::-1] if self.orientation.transpose else fractions
+
     def clip_to_crop(self, unclipped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(N, 4) output boxes clipped to the crop, and the (N,) visible fraction of each."""
         if self.output_size == self.resized_size:

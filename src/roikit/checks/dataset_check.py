@@ -1,7 +1,7 @@
 """Running all the checks on one dataset."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,10 @@ from roikit.checks.scan import ScannedDataset, scan_with_errors
 from roikit.datasets import Dataset
 from roikit.errors import DataError, Problem, summarise
 from roikit.roidb import RoiDB
-from roikit.settings.model import ModelSettings
+from roikit.settings.training import Settings
+
+Planner = Callable[[ScannedDataset, bool], Settings]
+"""What training would choose, from its images and whether there are others to validate on."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class CheckResult:
     errors: list[Problem]
     warnings: list[Problem] = field(default_factory=list)
     splits: findings.SplitMasks = field(default_factory=dict)
-    model: ModelSettings | None = None  # what training would choose
+    settings: Settings | None = None  # what training would choose
 
     def class_counts(self, split: str | None = None) -> dict[str, int]:
         """The number of objects of each class, in one split or in all."""
@@ -55,14 +58,16 @@ class CheckResult:
             if entries := [f"{name} {count}" for name, count in counts[title].items()]:
                 ellipsis = ", ..." if len(entries) > 30 else ""
                 lines.append(f"{title.capitalize()}: {', '.join(entries[:30])}{ellipsis}")
-        lines += [f"Training would use: {fitting.describe(self.model)}"] if self.model else []
+        if self.settings:
+            preset = f"preset {self.settings.run.preset}"
+            lines.append(f"Training would use: {preset}, {fitting.describe(self.settings)}")
         for title, problems in (("Errors", self.errors), ("Warnings", self.warnings)):
             lines += ["", f"{title}: {len(problems)}", *summarise(problems).splitlines()]
         return "\n".join(lines)
 
 
-def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, Any]) -> CheckResult:
-    """Every error and warning of a dataset, were it trained with the settings in `overrides`."""
+def check_dataset(dataset: Dataset, split: str | None, plan: Planner) -> CheckResult:
+    """Every error and warning of a dataset, were it trained with the settings from `plan`."""
     dataset_path = os.fspath(dataset.data)
     try:
         db, label_errors = dataset.read(split)
@@ -82,11 +87,21 @@ def check_dataset(dataset: Dataset, split: str | None, overrides: Mapping[str, A
     errors += image_errors
     if not db and not errors:
         errors.append(Problem("no-labels", dataset_path, "it has no labelled images"))
-    model = fitting.resolve(db, overrides).model if (~db.objects.ignored).any() else None
+    settings = _training_settings(scanned, masks, plan)
     warnings += content_warnings(scanned, masks, dataset_path)
-    warnings += settings_warnings(db, model) if model else []
+    warnings += settings_warnings(db, settings.model) if settings else []
     errors, warnings = list(dict.fromkeys(errors)), list(dict.fromkeys(warnings))
-    return CheckResult(dataset_path, db, errors, warnings, masks, model)
+    return CheckResult(dataset_path, db, errors, warnings, masks, settings)
+
+
+def _training_settings(
+    scanned: ScannedDataset, splits: findings.SplitMasks, plan: Planner
+) -> Settings | None:
+    """The settings for the training split, or None if it has no objects to learn from."""
+    is_train = splits.get("train", splits.get("trainval", np.ones(len(scanned.db), bool)))
+    train = scanned if is_train.all() else scanned.take(is_train)
+    has_val = "val" in splits and not (splits["val"] & is_train).any()
+    return None if train.db.objects.ignored.all() else plan(train, has_val)
 
 
 def content_warnings(

@@ -20,7 +20,7 @@ _LINES_PER_KIND, _IMAGES_PER_KIND, _NUM_SAMPLES = 25, 4, 12
 
 
 def write_report(path: StrPath, result: CheckResult) -> None:
-    db, model, counts = result.db, result.model, result.to_dict()["counts"]
+    db, settings, counts = result.db, result.settings, result.to_dict()["counts"]
     root = os.path.join(os.path.abspath(result.dataset_path), "")
     sections = []
     for severity, problems in (("error", result.errors), ("warning", result.warnings)):
@@ -37,8 +37,8 @@ def write_report(path: StrPath, result: CheckResult) -> None:
         sections=sections,
         counts=counts["classes"],
         by_split={split: result.class_counts(split) for split in result.splits},
-        fitted=fitting.describe(model) if model else "",
-        plots=_histograms(db, model) if model else {},
+        fitted=fitting.describe(settings) if settings else "",
+        plots=_histograms(db, settings.model) if settings else {},
         samples=samples,
     )
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from functools import partial
 
 from roikit.cli import flags
 from roikit.settings.flat import apply
@@ -20,12 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from roikit.checks.dataset_check import check_dataset
     from roikit.datasets import open_dataset
-    from roikit.training.initial_weights import with_implied_settings
+    from roikit.training.plan import planned_settings
 
     given = flags.read_overrides(args)
     dataset = open_dataset(args.data, apply(Settings(), given).source)
-    given = with_implied_settings(given)
-    result = check_dataset(dataset, args.split, given)
+    result = check_dataset(dataset, args.split, partial(planned_settings, given))
     if args.report:
         from roikit.checks.report import write_report
 

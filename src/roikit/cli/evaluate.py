@@ -73,6 +73,8 @@ def _is_results(path: Path) -> bool:
     """Whether the path holds stored results rather than a model."""
     from roikit.datasets.discovery.location import existing_path
 
+    if path == Path("coco") and not any(path.glob("*_det_*.txt")):  # it may be a dataset's too
+        return False
     # A TensorFlow checkpoint is no file.
     if path.suffix != ".ckpt" and existing_path(path).is_dir():
         return not any((path / name).exists() for name in ("model.safetensors", "settings.toml"))

@@ -18,7 +18,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder, model file or .caffemodel")
+    parser.add_argument("model", metavar="MODEL", help="a run, model file, .caffemodel or coco")
     add_classes(parser)
 
 

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from roikit.cli import flags
+from roikit.cli.train import separate_val_split
 from roikit.errors import DataError, SettingsError
 from roikit.settings.flat import apply
 from roikit.settings.training import Settings
@@ -21,11 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from roikit import fitting, images
+    from roikit import images
     from roikit.batches import Batches
     from roikit.checks.preview import draw_batches
+    from roikit.checks.scan import scan
     from roikit.datasets import open_dataset
-    from roikit.training.initial_weights import with_implied_settings
+    from roikit.training.plan import planned_settings
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
@@ -37,9 +39,11 @@ def run(args: argparse.Namespace) -> None:
     warn_about(db.warnings)
     if db.objects.ignored.all():
         raise DataError.of("no-labels", args.data, "these images have no objects to show")
-    db = db.with_proposals(requested.run.proposals) if requested.run.proposals else db
-    given = with_implied_settings(given)
-    settings = fitting.resolve(db, {**given, "scheme": "fast-rcnn"} if db.proposals else given)
+    if requested.run.proposals:
+        db, given = db.with_proposals(requested.run.proposals), {**given, "scheme": "fast-rcnn"}
+    scanned = scan(db, requested.source.skip_bad)
+    db, has_val = scanned.db, separate_val_split([dataset], db) is not None
+    settings = planned_settings(given, scanned, has_val)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
     images.save(args.out, draw_batches(batches, args.count, db.classes, model, seed))

@@ -56,10 +56,15 @@ def _load_splits(
     if args.val_split:
         with_split = [data for data in datasets if data.split_for(args.val_split)] or datasets
         return db, _concatenate([data.load(args.val_split) for data in with_split])
+    return db, separate_val_split(datasets, db)
+
+
+def separate_val_split(datasets: list["Dataset"], db: "RoiDB") -> "RoiDB | None":
+    """The datasets' validation splits, less any that shares an image with `db`."""
     val_splits = [data.load("val") for data in datasets if data.split_for("val")]
     train_paths = set(map(os.path.realpath, db.paths))
     unseen = [val for val in val_splits if train_paths.isdisjoint(map(os.path.realpath, val.paths))]
-    return db, _concatenate(unseen) if unseen else None
+    return _concatenate(unseen) if unseen else None
 
 
 def _training_split(dataset: "Dataset") -> str | None:

@@ -8,7 +8,7 @@ import torch
 
 from roikit.detections import Detections
 from roikit.errors import SettingsError
-from roikit.inference.importers import caffe, torchvision_fpn
+from roikit.inference.importers import caffe, coco_detector, torchvision_fpn
 from roikit.inference.model_file import Model
 from roikit.inference.predictor import ImageSource, Predictor
 from roikit.model.backbone.pretrained import refuse_tensorflow
@@ -34,7 +34,7 @@ class Detector:
         precision: Precision = "auto",
         classes: Sequence[str] | None = None,
     ) -> "Detector":
-        """From a run folder, a model file, or py-faster-rcnn's `.caffemodel` with its `classes`."""
+        """From a run folder, a model file, "coco", or a `.caffemodel` with its `classes`."""
         compute = _choose_compute(device, precision)
         refuse_tensorflow(path)
         if os.fspath(path).endswith(".caffemodel"):
@@ -42,7 +42,8 @@ class Detector:
             return cls(caffe.convert(weights, classes, path), compute)
         if classes:
             raise SettingsError("classes are given only for a .caffemodel; others hold their own")
-        return cls(Model.load(path), compute)
+        model = coco_detector.load() if coco_detector.is_meant_by(path) else Model.load(path)
+        return cls(model, compute)
 
     @classmethod
     def from_torchvision(

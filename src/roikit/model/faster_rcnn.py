@@ -1,12 +1,12 @@
 """Faster R-CNN, from uint8 pixels to losses or detections."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from roikit.model.backbone import Backbone
+from roikit.model.backbone.dropout import drop_features
 from roikit.model.backbone.trunks import Weights, build_trunk
 from roikit.model.box_heads import LastStageHead, build_box_head
 from roikit.model.features import Features
@@ -28,7 +28,7 @@ class FasterRCNN(nn.Module):
         super().__init__()
         self.settings = settings
         trunk = build_trunk(settings.backbone, trunk_weights)
-        self.backbone = Backbone(trunk, settings.backbone)
+        self.backbone = Backbone(trunk, settings.backbone, settings.input)
         self.rpn = Rpn(self.backbone.channels, self.backbone.strides, settings.rpn)
         box_head = build_box_head(trunk, self.backbone.channels, settings.head, trunk_weights)
         self.head = RoiHead(box_head, num_classes, settings.head, settings.rois)
@@ -44,10 +44,13 @@ class FasterRCNN(nn.Module):
         images: Tensor,
         image_sizes: ImageSizes,
         ground_truth: Sequence[GroundTruth],
+        cached_maps: list[Tensor] | None = None,
         parts: Collection[str] = ("rpn", "head"),
     ) -> dict[str, Tensor]:
-        """The losses of `parts`, by name."""
-        features = self.extract_features(images, image_sizes)
+        """The losses of `parts`, by name. `cached_maps` are the neck's first inputs."""
+        maps = self._neck_inputs(images, image_sizes, cached_maps)
+        maps = drop_features(maps, self.settings.backbone, [truth.rng for truth in ground_truth])
+        features = self._as_features(self.backbone.neck(maps), images, image_sizes)
         stored_targets = [truth.roi_targets for truth in ground_truth if truth.roi_targets]
         losses: dict[str, Tensor] = {}
         if "rpn" in parts:
@@ -70,8 +73,8 @@ class FasterRCNN(nn.Module):
 
     def extract_features(self, images: Tensor, image_sizes: ImageSizes) -> Features:
         """The backbone's feature maps."""
-        features = self.backbone(self._normalise_and_pad(images, image_sizes))
-        return replace(features, image_sizes=image_sizes)
+        maps = self.backbone(self.normalise_and_pad(images, image_sizes))
+        return self._as_features(maps, images, image_sizes)
 
     def train_only(self, parts: Collection[str]) -> None:
         """Freeze all but `parts`, such as "rpn". What the settings freeze stays frozen."""
@@ -86,12 +89,27 @@ class FasterRCNN(nn.Module):
             parameters.update(self.head.tail.parameters())
         return parameters
 
-    def _normalise_and_pad(self, images: Tensor, image_sizes: ImageSizes) -> Tensor:
+    def normalise_and_pad(self, images: Tensor, image_sizes: ImageSizes) -> Tensor:
         """(B, 3, H', W') float32, with zeros beyond each image."""
-        batch_size, height, width, _ = images.shape
-        multiple = self.settings.input.pad_to
-        shape = (batch_size, height + -height % multiple, width + -width % multiple, 3)
-        batch = self.pixel_mean.new_zeros(shape)
+        batch = self.pixel_mean.new_zeros((len(images), *self._padded_size(images), 3))
         for padded, image, (rows, columns) in zip(batch, images, image_sizes, strict=True):
             padded[:rows, :columns] = (image[:rows, :columns] - self.pixel_mean) / self.pixel_std
         return batch.permute(0, 3, 1, 2)
+
+    def _neck_inputs(
+        self, images: Tensor, image_sizes: ImageSizes, cached_maps: list[Tensor] | None
+    ) -> list[Tensor]:
+        """The maps that the neck reads. A cache holds the tokens, and a frozen trunk's stages."""
+        if cached_maps and self.settings.backbone.is_trunk_frozen:
+            return cached_maps
+        batch = self.normalise_and_pad(images, image_sizes)
+        if cached_maps:
+            return [*cached_maps, *self.backbone.trunk(batch)]
+        return self.backbone.neck_inputs(batch)
+
+    def _as_features(self, maps: list[Tensor], images: Tensor, image_sizes: ImageSizes) -> Features:
+        return Features(maps, self.backbone.strides, self._padded_size(images), image_sizes)
+
+    def _padded_size(self, images: Tensor) -> tuple[int, int]:
+        (height, width), multiple = images.shape[1:3], self.settings.input.pad_to
+        return height + -height % multiple, width + -width % multiple

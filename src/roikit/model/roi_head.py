@@ -86,9 +86,20 @@ class RoiHead(nn.Module):
 
     def detect(self, features: Features, rois: list[Tensor]) -> list[Detections]:
         """Each image's detections from its (r, 4) RoIs."""
+        if self.settings.refine_rois:
+            rois = self._refine(features, rois)
         outputs = self._forward_by_image(features, rois)
         per_image = zip(rois, outputs, features.image_sizes, strict=True)
         return [self._postprocess(rois, *output, size) for rois, output, size in per_image]
+
+    def _refine(self, features: Features, rois: list[Tensor]) -> list[Tensor]:
+        """Each RoI moved onto the box that the head predicts for its likeliest class."""
+        refined, outputs = [], self._forward_by_image(features, rois)
+        per_image = zip(rois, outputs, features.image_sizes, strict=True)
+        for image_rois, (logits, deltas), (height, width) in per_image:
+            best_deltas = deltas[torch.arange(len(deltas)), logits[:, 1:].argmax(dim=1)]
+            refined.append(boxes.clip(boxes.decode(image_rois, best_deltas), width, height))
+        return refined
 
     def _forward_by_image(
         self, features: Features, rois: list[Tensor]

@@ -18,6 +18,8 @@ from roikit.settings.options import (
 )
 
 Stride = Literal[4, 8, 16, 32]
+TokenStride = Annotated[int, Meta(ge=4, le=256)]
+FeatureDropout = Annotated[float, Meta(ge=0, le=0.6)]
 Box = tuple[float, float, float, float]
 
 
@@ -41,6 +43,13 @@ class BackboneSettings:
     frozen_stride: Count = option(4, "freeze the stages up to this stride; 0 freezes none")
     frozen_convs: Count = 0  # this many of the trunk's first convolutions are frozen too
     channels: PositiveCount = option(256, "channels of the neck's feature maps")
+    transformer: str = option("", "a timm ViT, frozen, whose tokens join the merge neck")
+    token_stride: TokenStride = option(16, "pixels of the resized image across each ViT patch")
+    feature_dropout: FeatureDropout = option(0.0, "the share of the neck's input channels dropped")
+
+    @property
+    def is_trunk_frozen(self) -> bool:
+        return self.frozen_stride >= self.trunk_stride
 
     @property
     def stage_strides(self) -> list[int]:
@@ -118,6 +127,7 @@ class HeadSettings:
     decode_offset: NonNegative = 0.0
     class_specific_boxes: bool = option(True, "regress a box for each class")
     box_loss: Literal["l1", "smooth-l1"] = "l1"
+    refine_rois: bool = option(False, "in detection, run the head again on its own boxes")
     nms_iou: Fraction = option(0.5, "the IoU threshold of per-class NMS")
     max_detections: PositiveCount = option(100, "detections kept for each image")
     score_floor: Fraction = 0.01

@@ -27,12 +27,23 @@ _FAST = {
     "pool_size": 5,
     "head_width": 256,
     "class_specific_boxes": False,
+    "refine_rois": True,
     "batch_size": 4,
     "brightness": 0.15,
     "optimiser": "soap",
     "learning_rate": 1e-3,
     "head_rate": 4,
     "warmup_steps": 10,
+}
+
+# `fast` with DINOv2's tokens beside the ResNet's maps. How much of that trains is fitted.
+_DINO = {
+    **{name: value for name, value in _FAST.items() if name != "trunk_stride"},
+    "transformer": "vit_small_patch14_dinov2.lvd142m",
+    "stride": 8,
+    "rois_per_image": 72,
+    "foreground_share": 0.33,
+    "learning_rate": 7e-4,
 }
 
 _PYRAMID = {"neck": "pyramid", "rois_per_image": 512, "brightness": 0.15}
@@ -86,6 +97,7 @@ _TENSORFLOW = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": _FAST,
+    "dino": _DINO,
     "r18-fpn": {**_PYRAMID, "trunk": "resnet18.a1_in1k"},
     "r50-fpn": {**_PYRAMID, "trunk": "resnet50.a1_in1k"},
     "zf": {
@@ -124,12 +136,13 @@ def model_settings(name: str, overrides: Mapping[str, Any]) -> ModelSettings:
 
 
 def closest_preset(model: ModelSettings) -> str:
-    """The name of the preset most like this network: by neck, then trunk, then head."""
+    """The name of the preset most like this network: by neck, transformer, trunk, then head."""
 
-    def similarity(name: str) -> tuple[bool, bool, bool]:
+    def similarity(name: str) -> tuple[bool, ...]:
         other = model_settings(name, {})
         same_trunk = other.backbone.trunk.split(".")[0] == model.backbone.trunk.split(".")[0]
         same_neck = other.backbone.neck == model.backbone.neck
-        return same_neck, same_trunk, other.head.tail == model.head.tail
+        same_kind = bool(other.backbone.transformer) == bool(model.backbone.transformer)
+        return same_neck, same_kind, same_trunk, other.head.tail == model.head.tail
 
     return max(PRESETS, key=similarity)

@@ -1,7 +1,9 @@
 """Settings of a training run."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from roikit.errors import SettingsError
 from roikit.settings.data import BatchSettings, SourceSettings
@@ -9,6 +11,7 @@ from roikit.settings.model import ModelSettings
 from roikit.settings.options import Count, Fraction, NonNegative, Positive, PositiveCount, option
 
 Scheme = Literal["end-to-end", "rpn", "fast-rcnn", "alternating"]
+CachedViews = Annotated[int, Meta(ge=0, le=6)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
@@ -25,11 +28,17 @@ class Budget:
 
 @dataclass(frozen=True)
 class RunSettings:
-    preset: str | None = option(None, "the network and recipe; fast on a CPU, r50-fpn on a GPU")
-    weights: str = option("imagenet", "initial weights: imagenet, none, a file or a run")
+    preset: str | None = option(None, "the network and recipe; by default, what suits the run")
+    weights: str = option("imagenet", "initial weights: imagenet, coco, none, a file or a run")
+    transformer_weights: str | None = option(None, "a file to use in place of the download")
     classes: tuple[str, ...] = option((), "class names, for detector weights that store none")
     scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
     proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
+    teacher: str | None = option(None, "a trained model that labels the unlabelled images")
+    unlabelled: tuple[str, ...] = option((), "folders of images for the teacher to label")
+    pseudo_images: Count = 0  # the most that the teacher labels; 0 for all
+    train_images: Count = option(0, "train on at most this many of the images; 0 for all")
+    cached_views: CachedViews = option(0, "views of each image whose frozen features are reused")
     seed: Count = option(0, "the seed of every random choice")
     hold_back: Fraction = option(0.1, "fraction of images held out if there is no validation split")
     validations: Count = option(5, "how many times the run is validated")
@@ -70,6 +79,7 @@ class ProcessSettings:
 
     workers: Count = option(1, "threads that build batches ahead of training")
     cache_mb: Count = option(1024, "megabytes of decoded images that are kept in memory")
+    feature_cache_mb: Count = option(3072, "megabytes of frozen features kept in memory")
     overwrite: bool = option(False, "replace the run that is already in the output folder")
     resume: bool = option(False, "continue the run in the output folder, or else start it")
     checkpoint_every: Count = option(0, "steps between checkpoints; 0 for every two minutes")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,10 +26,22 @@ class RunData:
     train: ScannedDataset
     val: ScannedDataset | None
     is_held_out: bool  # whether `val` was taken from the training images
+    num_unused: int = 0  # training images that `train_images` leaves out
+    pseudo_labelled: ScannedDataset | None = None
+
+    @cached_property
+    def db(self) -> RoiDB:
+        """All the images that are trained on."""
+        return self.train.db + self.pseudo_labelled.db if self.pseudo_labelled else self.train.db
+
+    @property
+    def digests(self) -> np.ndarray:
+        extra = [self.pseudo_labelled.digests] if self.pseudo_labelled else []
+        return np.concatenate([self.train.digests, *extra])
 
     @property
     def provenance(self) -> Provenance:
-        trained_on = np.unique(self.train.digests)
+        trained_on = np.unique(self.digests)
         if self.val and self.is_held_out:
             return Provenance(trained_on, self.val.digests)
         return Provenance(trained_on)
@@ -40,7 +52,7 @@ class RunData:
         train, val = self.train, self.val or self.train.take(np.empty(0, int))
         aspects = {
             "classes": [np.array(train.db.classes)],
-            "training images": [train.digests],
+            "training images": [self.digests],
             "training labels": [train.db.offsets, *train.db.objects],
             "stored proposals": [proposals.boxes for proposals in train.db.proposals or ()],
             "validation images": [val.digests],
@@ -55,6 +67,20 @@ class RunData:
         order = seeded_rng(settings.run.seed, Purpose.HOLD_OUT, 1).permutation(len(self.val.db))
         return self.val.db[np.sort(order[: settings.run.val_images])]
 
+    def limited_to(self, count: int, seed: int) -> "RunData":
+        """With a random `count` of the training images, or all if it is 0. Rare classes stay."""
+        db = self.train.db
+        if not 0 < count < len(db):
+            return self
+        order = seeded_rng(seed, Purpose.SUBSET).permutation(len(db))
+        image_rows, is_reserved = db.object_image_rows(), np.zeros(len(db), bool)
+        per_class = max(count // (2 * len(db.classes)), 1)
+        for label in range(len(db.classes)):
+            with_class = image_rows[(db.objects.labels == label) & ~db.objects.ignored]
+            is_reserved[order[np.isin(order, with_class)][:per_class]] = True
+        rows = order[np.argsort(~is_reserved[order], kind="stable")][:count]
+        return replace(self, train=self.train.take(np.sort(rows)), num_unused=len(db) - count)
+
 
 def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     """Check every image, and hold some out if there are none to validate on."""
@@ -65,8 +91,7 @@ def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
     if scanned_val is None:
-        share = settings.run.hold_back if settings.run.validations else 0
-        return _hold_out(train, share, settings.run.seed)
+        return hold_out(train, settings)
 
     known = class_names.lookup(scanned_val.db.classes, db.classes) >= 0
     if not object_counts(scanned_val.db)[known].any():
@@ -83,9 +108,10 @@ def _hash(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _hold_out(scanned: ScannedDataset, share: float, seed: int) -> RunData:
+def hold_out(scanned: ScannedDataset, settings: Settings) -> RunData:
     """A random split that keeps copies of an image together, and every class in training."""
-    db = scanned.db
+    db, seed = scanned.db, settings.run.seed
+    share = settings.run.hold_back if settings.run.validations else 0
     picture_ids = scanned.digests[duplicates.first_copies(scanned)]  # the same for copies
     shuffled = seeded_rng(seed, Purpose.HOLD_OUT).permutation(np.unique(picture_ids))
     is_val = np.isin(picture_ids, shuffled[: min(int(share * len(shuffled)), MAX_HELD_OUT)])

@@ -1,7 +1,7 @@
 """The weights that a run starts from: an ImageNet classifier's, another detector's, or none."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,13 @@ import torch
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from roikit.errors import DataError, SettingsError
-from roikit.inference.importers import caffe, torchvision_fpn
+from roikit.inference.importers import caffe, coco_detector, torchvision_fpn
 from roikit.inference.model_file import Model
 from roikit.model.backbone import pretrained
 from roikit.model.backbone.caffe_nets import CAFFE_NETS, with_caffe_names
 from roikit.model.backbone.trunks import Weights
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import class_names
-from roikit.runtime.compute import Compute
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply, flatten
 from roikit.settings.presets import closest_preset, model_settings
@@ -34,6 +33,7 @@ class InitialWeights:
     implied_settings: Mapping[str, Any]  # those that the weights need, the preset among them
     classifier: Weights | None = None
     detector: Model | None = None
+    transformer: Weights | None = None
 
     def merge_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The implied settings, overridden by those that the user gave."""
@@ -50,29 +50,43 @@ class InitialWeights:
         except (KeyError, RuntimeError) as error:
             if self.source == "none":
                 raise
-            cause = str(error).strip().splitlines()[-1].strip()
-            message = f"these weights do not fit {settings.model.backbone.trunk}: {cause}"
+            message = (
+                f"these weights do not fit {settings.model.backbone.trunk}: {_last_line(error)}"
+            )
             raise DataError.of("bad-file", self.source, message) from None
+        if network.backbone.transformer and self.transformer:
+            try:
+                network.backbone.transformer.load_pretrained(self.transformer)
+            except (KeyError, RuntimeError) as error:
+                message = f"these weights do not fit {settings.model.backbone.transformer}"
+                path = settings.run.transformer_weights or "the download"
+                raise DataError.of("bad-file", path, f"{message}: {_last_line(error)}") from None
         return network
 
 
-def read_initial_weights(given: Mapping[str, Any], download: bool = True) -> InitialWeights:
-    """The weights that the settings `given` name. Without `download`, ImageNet's are left out."""
-    requested = apply(Settings(), given)
-    run, source = requested.run, requested.run.weights
-    has_gpu = Compute.choose(requested.compute).device.type == "cuda"
-    preset = run.preset or ("r50-fpn" if has_gpu else "fast")
+def read_initial_weights(
+    given: Mapping[str, Any], preset: str, download: bool = True
+) -> InitialWeights:
+    """The weights that the settings `given` name, for `preset` unless they are a detector's.
+
+    Without `download`, pretrained trunks and transformers are not fetched, and are left out.
+    """
+    run = apply(Settings(), given).run
+    source = run.weights
     if source == "none":
         return InitialWeights(source, {"preset": preset})
 
     pretrained.refuse_tensorflow(source)
     if source.endswith(".caffemodel"):
         return _from_caffemodel(run)
+    if coco_detector.is_meant_by(source):
+        return _from_detector(coco_detector.load(), run)
     if source != "imagenet" and Path(source).is_dir():
         return _from_detector(Model.load(source), run)
-    trunk = model_settings(preset, given).backbone.trunk
+    backbone = model_settings(preset, given).backbone
+    trunk = backbone.trunk
     if source == "imagenet":
-        state = pretrained.read_state_dict(pretrained.fetch_imagenet(trunk)) if download else {}
+        state = pretrained.read_state_dict(pretrained.fetch(trunk)) if download else {}
     else:
         state = pretrained.read_state_dict(source)
 
@@ -84,12 +98,15 @@ def read_initial_weights(given: Mapping[str, Any], download: bool = True) -> Ini
         return _from_detector(torchvision_fpn.convert(state, classes), run)
     normalisation = pretrained.imagenet_pixel_stats(trunk) if timm.is_model(trunk) else {}
     classifier = with_caffe_names(state) if trunk in CAFFE_NETS else state
-    return InitialWeights(source, {"preset": preset, **normalisation}, classifier)
+    weights = InitialWeights(source, {"preset": preset, **normalisation}, classifier)
+    if backbone.transformer and download:
+        path = run.transformer_weights
+        return replace(weights, transformer=_read_transformer(backbone.transformer, path))
+    return weights
 
 
-def with_implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, plus the preset and other settings that follow from the weights and the device."""
-    return read_initial_weights(given, download=False).merge_settings(given)
+def _read_transformer(name: str, path: str | None) -> Weights:
+    return pretrained.read_state_dict(path or pretrained.fetch(name, "--transformer-weights"))
 
 
 def _from_caffemodel(run: RunSettings) -> InitialWeights:
@@ -102,6 +119,10 @@ def _from_caffemodel(run: RunSettings) -> InitialWeights:
     return _from_detector(caffe.convert(state, classes, run.weights), run)
 
 
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1].strip()
+
+
 def _unnamed(num_classes: int) -> tuple[str, ...]:
     say("These weights name no classes; to keep what they know, list theirs with --classes")
     return ("",) * num_classes
@@ -110,9 +131,13 @@ def _unnamed(num_classes: int) -> tuple[str, ...]:
 def _from_detector(model: Model, run: RunSettings) -> InitialWeights:
     """A trained detector. Its network is kept, but its sizes are fitted to the new data."""
     stored = model.network.settings
-    if run.preset and model_settings(run.preset, {}).backbone.neck != stored.backbone.neck:
+    expected = model_settings(run.preset, {}).backbone if run.preset else stored.backbone
+    has_transformer = bool(stored.backbone.transformer)
+    if (expected.neck, bool(expected.transformer)) != (stored.backbone.neck, has_transformer):
         raise SettingsError(f"{run.weights} is no {run.preset} network; leave the preset out")
     refitted = ["normalise_targets", "max_detections"]
+    if has_transformer:
+        refitted += ["frozen_stride", "token_stride", "feature_dropout"]
     if not (stored.rpn.base_anchors or stored.rpn.round_anchors):  # exact anchors must stay
         refitted += _FITTED_TO_DATA
     implied = {name: value for name, value in flatten(stored).items() if name not in refitted}

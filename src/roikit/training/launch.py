@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from roikit import fitting
 from roikit.errors import SettingsError
+from roikit.fitting import costs
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
+from roikit.inference.sharded import ShardedPredictor
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import RoiDB
 from roikit.runtime.compute import Compute
@@ -20,14 +21,15 @@ from roikit.runtime.process_group import ProcessGroup, join_process_group, resta
 from roikit.settings.data import SourceSettings
 from roikit.settings.flat import apply, flatten, user_settings, write_config
 from roikit.settings.training import Settings
-from roikit.training import resume
+from roikit.training import distillation, resume, summary
 from roikit.training.checkpoint import Checkpoint
-from roikit.training.data import prepare_data
+from roikit.training.data import RunData, prepare_data
 from roikit.training.folder import RunFolder, default_run_name
 from roikit.training.initial_weights import read_initial_weights
 from roikit.training.logs.curves import draw_curves
 from roikit.training.logs.logger import read_records
 from roikit.training.loop import train_stages
+from roikit.training.plan import describe_device, plan_training
 from roikit.training.run import Run
 from roikit.training.schedule import Clock, total_steps
 from roikit.training.stages import SCHEMES, Stage
@@ -73,6 +75,8 @@ def run_training(request: TrainRequest, start_time: float) -> Run:
     request = _attach_proposals(request)
     requested = apply(Settings(), request.given)
     device = Compute.choose(requested.compute).device
+    if bool(requested.run.teacher) != bool(requested.run.unlabelled):
+        raise SettingsError("--teacher and --unlabelled go together: one labels the other")
     if requested.process.tensorboard:
         require("tensorboard", "tensorboard")
     may_resume = requested.process.resume or restart_count() > 0
@@ -92,6 +96,7 @@ def run_training(request: TrainRequest, start_time: float) -> Run:
             run = _start_run(request, folder, group, Clock(start_time))
         if not run.state.finished:
             train_stages(run, request.stages or SCHEMES[run.settings.run.scheme], checkpoint)
+            summary.print_ending(run)
         group.run_on_main(lambda: draw_curves(read_records(folder.metrics), folder.curves))
         return replace(run, model=group.run_on_main(lambda: Model.load(folder.model)))
 
@@ -115,15 +120,16 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     given, classes = request.given, request.db.classes
     requested = apply(Settings(), given)
     data = prepare_data(request.db, request.val, requested)
-    before_download = clock.seconds()
-    weights = read_initial_weights(given)
-    clock.add(before_download - clock.seconds())
-
-    settings = fitting.resolve(data.train.db, weights.merge_settings(given))
+    device = group.run_on_main(lambda: describe_device(requested))
+    if requested.run.teacher:
+        given = {"pseudo_images": _affordable_pseudo_labels(data, requested, device), **given}
+        data = _with_pseudo_labels(data, apply(Settings(), given), group)
+    settings, weights, reason = plan_training(data.db, given, device, clock=clock)
     if given.get("batch_size") is None:
         batch_size = max(settings.batches.batch_size, group.world_size)
         settings = apply(settings, {"batch_size": batch_size})
-    _check_feasible(settings, group, len(data.train.db))
+    data = data.limited_to(settings.run.train_images, settings.run.seed)
+    _check_feasible(settings, group, len(data.db))
 
     def build_network() -> FasterRCNN:
         return weights.build_network(settings, classes)
@@ -135,7 +141,7 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
         model.trained = weights.detector.trained
     compute = Compute.choose(requested.compute)
     run = Run(settings, data, model, build_network, TrainState(), folder, compute, group, clock)
-    _print_plan(run)
+    summary.print_plan(run, reason)
     group.run_on_main(lambda: _write_first_files(run))
     return run
 
@@ -150,15 +156,19 @@ def _resume_run(
     classes = request.db.classes
     settings = resume.resumed_settings(checkpoint, request.given, folder.path)
     data = prepare_data(request.db, request.val, settings)
+    with clock.paused():  # the run has paid for these already
+        data = _with_pseudo_labels(data, settings, group)
+    data = data.limited_to(settings.run.train_images, settings.run.seed)
     resume.check_same_data(checkpoint, data.hashes, folder.path)
-    _check_feasible(settings, group, len(data.train.db))
+    _check_feasible(settings, group, len(data.db))
     state = resume.resumed_state(checkpoint, settings)
     if settings.budget.steps != checkpoint.settings["steps"]:
         group.run_on_main(lambda: write_config(folder.settings, resume.defining_settings(settings)))
     clock.add(state.seconds)
 
     def build_network() -> FasterRCNN:
-        return read_initial_weights(flatten(settings)).build_network(settings, classes)
+        weights = read_initial_weights(flatten(settings), settings.run.preset or "fast")
+        return weights.build_network(settings, classes)
 
     network = FasterRCNN(settings.model, len(classes))
     network.load_state_dict(checkpoint.network)
@@ -177,22 +187,30 @@ def _check_feasible(settings: Settings, group: ProcessGroup, num_images: int) ->
     total_steps(settings, num_images, len(stages))  # refuses too few
     if settings.model.rois.normalise_targets == "empirical" and stages[-1].rois == "rpn":
         raise SettingsError("empirical target statistics need stored proposals")
+    if settings.run.cached_views and not settings.model.backbone.transformer:
+        raise SettingsError("cached_views is for a network with a transformer, such as dino")
+    if settings.run.teacher and stages[0].rois == "stored":
+        raise SettingsError("unlabelled images have no stored proposals; choose another scheme")
 
 
-def _print_plan(run: Run) -> None:
-    data, settings, db = run.data, run.settings, run.data.train.db
-    class_list = ", ".join(db.classes[:12]) + (", ..." if len(db.classes) > 12 else "")
-    say(f"Training on {len(db)} images with {len(db.objects.labels)} objects: {class_list}")
-    if data.val is None or not settings.run.validations:
-        say("No validation chooses the best weights, so the last are kept")
-    else:
-        total, limit = len(data.val.db), settings.run.val_images
-        count = f"{limit} of {total}" if limit < total else total
-        say(f"Validating on {count} {'held-out ' if data.is_held_out else ''}images")
-    budget = next(f"{limit:g} {unit}" for unit, limit in vars(settings.budget).items() if limit)
-    processes = f", in {run.group.world_size} processes" if run.group.world_size > 1 else ""
-    say(f"Preset {settings.run.preset} on {run.compute}{processes}, for {budget}")
-    say(f"Using {fitting.describe(settings.model)}")
+def _affordable_pseudo_labels(data: RunData, requested: Settings, device: costs.Device) -> int:
+    """How many images the teacher has time to label; 0 for all."""
+    if not (requested.budget.minutes and requested.run.teacher):
+        return 0
+    teacher = Detector.load(requested.run.teacher, "cpu").predictor.network.settings
+    available = costs.PREPARATION_SHARE * costs.budget_gflop(data.db, requested, device)
+    return max(int(available / costs.detection_gflop(data.db, teacher)), 1)
+
+
+def _with_pseudo_labels(data: RunData, settings: Settings, group: ProcessGroup) -> RunData:
+    if not settings.run.teacher:
+        return data
+    teacher = Detector.load(
+        settings.run.teacher, settings.compute.device, settings.compute.precision
+    )
+    unlabelled = distillation.unlabelled_images(data, settings)
+    sharded = ShardedPredictor(teacher.predictor, group)
+    return replace(data, pseudo_labelled=distillation.pseudo_label(sharded, unlabelled))
 
 
 def _write_first_files(run: Run) -> None:

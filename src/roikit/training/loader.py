@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from roikit.model.structures import GroundTruth, RoiTargets
 from roikit.roidb import RoiDB
 from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
+from roikit.training.feature_cache import FeatureCache
 from roikit.utils.rng import Purpose, seeded_rng
 from roikit.utils.threads import prefetch
 
@@ -21,13 +23,19 @@ class DeviceBatch(NamedTuple):
     images: torch.Tensor  # (B, H, W, 3) uint8
     image_sizes: list[list[int]]
     ground_truth: list[GroundTruth]
+    cached_maps: list[torch.Tensor] | None = None  # (B, C, h, w), the neck's first inputs
 
     def split(self, count: int) -> list["DeviceBatch"]:
         """At most `count` micro-batches of nearly equal size."""
         bounds = sorted({len(self.images) * index // count for index in range(count + 1)})
         parts = itertools.starmap(slice, itertools.pairwise(bounds))
         return [
-            DeviceBatch(self.images[part], self.image_sizes[part], self.ground_truth[part])
+            DeviceBatch(
+                self.images[part],
+                self.image_sizes[part],
+                self.ground_truth[part],
+                self.cached_maps and [level[part] for level in self.cached_maps],
+            )
             for part in parts
         ]
 
@@ -36,9 +44,15 @@ class DeviceLoader:
     """`loader[step]` is this process's shard of that step's batch."""
 
     def __init__(
-        self, db: RoiDB, settings: Settings, device: torch.device, group: ProcessGroup | None = None
+        self,
+        db: RoiDB,
+        settings: Settings,
+        device: torch.device,
+        group: ProcessGroup | None = None,
+        features: FeatureCache | None = None,
     ) -> None:
         self._db, self._settings, self._device = db, settings, device
+        self._features = features
         self._shard = (group or ProcessGroup()).shard(settings.batches.batch_size)
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self.batches = Batches(
@@ -50,7 +64,27 @@ class DeviceLoader:
         )
 
     def __getitem__(self, step: int) -> DeviceBatch:
-        batch = self.batches.shard(step, self._shard)
+        return self._with_cached_maps(self._load(step), step)
+
+    def iterate_from(self, first_step: int) -> Generator[DeviceBatch, None, None]:
+        loaded = prefetch(self._load, itertools.count(first_step), self._settings.process.workers)
+        with closing(loaded):
+            for step, batch in enumerate(loaded, first_step):
+                yield self._with_cached_maps(batch, step)  # here, as it uses torch's threads
+
+    def image_paths(self, step: int) -> list[str]:
+        """The images of a step's whole batch."""
+        return [self._db.paths[plan.row] for plan in self.batches.plan(step)]
+
+    def _with_cached_maps(self, batch: DeviceBatch, step: int) -> DeviceBatch:
+        if self._features is None:
+            return batch
+        plans, (height, width) = self.batches.plan(step)[self._shard], batch.images.shape[1:3]
+        return batch._replace(cached_maps=self._features.crops(plans, (width, height)))
+
+    def _load(self, step: int) -> DeviceBatch:
+        needs_pixels = not (self._features and self._features.includes_trunk)
+        batch = self.batches.shard(step, self._shard, needs_pixels)
         first_sample = step * self._settings.batches.batch_size + self._shard.start
         ground_truth = [
             self._ground_truth(batch, index, first_sample + index)
@@ -60,13 +94,6 @@ class DeviceLoader:
         if self._copy_stream:
             self._copy_stream.synchronize()  # only this loader thread waits; the GPU computes on
         return DeviceBatch(images, batch.sizes.tolist(), ground_truth)
-
-    def iterate_from(self, step: int) -> Generator[DeviceBatch, None, None]:
-        return prefetch(self.__getitem__, itertools.count(step), self._settings.process.workers)
-
-    def image_paths(self, step: int) -> list[str]:
-        """The images of a step's whole batch."""
-        return [self._db.paths[sample.row] for sample in self.batches.plan(step)]
 
     def _ground_truth(self, batch: Batch, index: int, sample_index: int) -> GroundTruth:
         boxes, labels, ignored = batch.boxes[index], batch.labels[index], batch.ignored[index]

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from roikit.errors import SettingsError
 from roikit.settings.training import Settings, SolverSettings
@@ -40,6 +42,13 @@ class Clock:
     def add(self, seconds: float) -> None:
         self._start_time -= seconds
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the time of a `with` block uncounted."""
+        before = self.seconds()
+        yield
+        self.add(before - self.seconds())
+
 
 class StepSchedule:
     """Progress through a fixed number of steps."""
@@ -63,9 +72,9 @@ class TimeSchedule:
     """Progress towards a deadline, leaving time for the last validation and for closing."""
 
     def __init__(
-        self, clock: Clock, deadline: float, steps_done: int, progress: float, val_batches: float
+        self, clock: Clock, deadline: float, steps_done: int, progress: float, val_steps: float
     ) -> None:
-        self._clock, self._deadline, self._val_batches = clock, deadline, val_batches
+        self._clock, self._deadline, self._val_steps = clock, deadline, val_steps
         self._first_step, self._first_progress = steps_done, progress
         self._start_seconds = clock.seconds()
         self._validation_seconds: float | None = None
@@ -75,8 +84,8 @@ class TimeSchedule:
         steps = max(steps_done - self._first_step, 1)
         validation_seconds = self._validation_seconds
         if validation_seconds is None:
-            # Assume a step's time for each batch. The first steps are slow, so they count for less.
-            validation_seconds = self._val_batches * spent / max(steps, 10)
+            # Until one is timed, it counts as `val_steps` steps. The first few are slow.
+            validation_seconds = self._val_steps * spent / max(steps, 10)
         reserve = 1.2 * validation_seconds + spent / steps + CLOSING_SECONDS
         available = self._deadline - self._start_seconds - reserve
         if spent >= available:

@@ -1,14 +1,17 @@
 """What a stage of training starts with: its batches, its weights and its share of the budget."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 
+from roikit.fitting import costs
 from roikit.inference.sharded import ShardedPredictor
 from roikit.roidb import RoiDB
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply
+from roikit.training.feature_cache import FeatureCache
 from roikit.training.loader import DeviceLoader
 from roikit.training.run import Run
 from roikit.training.schedule import StepSchedule, TimeSchedule, total_steps
@@ -18,12 +21,13 @@ from roikit.utils.rng import Purpose
 
 def build_loader(run: Run, stage: Stage) -> DeviceLoader:
     """The stage's training batches."""
-    db, settings = run.data.train.db, run.settings
+    db, settings = run.data.db, run.settings
     if stage.rois == "rpn":
         db = replace(db, proposals=None)
     elif stage.rois == "previous stage":
         db, settings = _with_previous_proposals(run, db), apply(settings, {"crop": 0})
-    return DeviceLoader(db, settings, run.compute.device, run.group)
+    features = _fill_feature_cache(run, db) if settings.run.cached_views else None
+    return DeviceLoader(db, settings, run.compute.device, run.group, features)
 
 
 def build_val_loss_loader(run: Run) -> DeviceLoader | None:
@@ -57,13 +61,21 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
     state, settings = run.state, run.settings
     later_stages = len(stages) - 1 - state.stage
     ends_at = stages[state.stage].ends_at if later_stages else 1.0
-    if steps := total_steps(settings, len(run.data.train.db), len(stages)):
+    if steps := total_steps(settings, len(run.data.db), len(stages)):
         last_step = min(max(round(ends_at * steps), state.stage_start + 1), steps - later_stages)
         return StepSchedule(last_step - state.stage_start, state.steps_in_stage)
     val = None if later_stages else run.data.val_sample(settings)
     deadline = 60 * (settings.budget.minutes or 0) * ends_at
-    val_batches = len(val or ()) / settings.batches.batch_size
-    return TimeSchedule(run.clock, deadline, state.steps_in_stage, state.progress, val_batches)
+    val_steps = costs.validation_in_steps(val, settings) if val else 0
+    return TimeSchedule(run.clock, deadline, state.steps_in_stage, state.progress, val_steps)
+
+
+def _fill_feature_cache(run: Run, db: RoiDB) -> FeatureCache:
+    features = FeatureCache(db, run.detector.predictor, run.settings)
+    # A resumed run has already paid for this out of its minutes.
+    with run.clock.paused() if run.state.steps_in_stage else nullcontext():
+        features.fill(run.group)
+    return features
 
 
 def _with_previous_proposals(run: Run, db: RoiDB) -> RoiDB:

@@ -15,6 +15,7 @@ class Purpose(enum.IntEnum):
     HOLD_OUT = 4
     NETWORK = 5
     DROPOUT = 6
+    SUBSET = 7
 
 
 def seeded_rng(seed: int, purpose: Purpose, position: int = 0) -> np.random.Generator:

@@ -30,7 +30,7 @@ class _BackboneAndRpn(nn.Module):
         self.backbone, self.rpn = network.backbone, network.rpn
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.backbone(images).maps
+        maps = self.backbone(images)
         return [tensor for level in maps for tensor in (level, *self.rpn(level))]
 
 
@@ -65,11 +65,23 @@ def detect(image: Value, network: FasterRCNN) -> tuple[Value, Value, Value]:
     proposals, logits = (g.Concat(*column, axis=0) for column in zip(*levels, strict=True))
     proposals = g.Gather(proposals, _top_k(logits, settings.rpn.test_proposals))
 
-    rois, pooled = _pool_rois(maps, strides, g.Concat(proposals, _DUMMY_ROI, axis=0), settings.head)
-    example = torch.zeros(5, network.backbone.channels, *[settings.head.pool_size] * 2)
-    scores, deltas = g.add_module(_ScoringHead(network.head), pooled, example, [0])
+    rois, scores, deltas = _run_head(network, maps, g.Concat(proposals, _DUMMY_ROI, axis=0))
+    if settings.head.refine_rois:
+        best_deltas = g.GatherND(deltas, g.ArgMax(scores, axis=1), batch_dims=1)
+        refined = _clip(_decode(rois, best_deltas, 0), size)
+        is_dummy = rois[:1] <= _DUMMY_ROI[0][0]
+        rois, scores, deltas = _run_head(network, maps, g.Where(is_dummy, rois, refined))
     boxes, scores, labels = _postprocess(rois, scores, deltas, size, settings.head)
     return _clip(boxes * (_extent(original_size) / _extent(size)), original_size), scores, labels
+
+
+def _run_head(network: FasterRCNN, maps: list[Value], rois: Value) -> tuple[Value, Value, Value]:
+    """The (R, 4) RoIs in a new order, with their (R, K) scores and (R, K, 4) deltas."""
+    settings = network.settings.head
+    rois, pooled = _pool_rois(maps, network.backbone.strides, rois, settings)
+    example = torch.zeros(5, network.backbone.channels, settings.pool_size, settings.pool_size)
+    scores, deltas = rois.graph.add_module(_ScoringHead(network.head), pooled, example, [0])
+    return rois, scores, deltas
 
 
 def _fitted_size(size: Value, settings: InputSettings) -> Value:

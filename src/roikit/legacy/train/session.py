@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from roikit import fitting
 from roikit.errors import DataError, RoikitError
+from roikit.fitting.costs import Device
 from roikit.inference.model_file import Model
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.train.cfg_settings import ConfigTranslator, to_native_roidb
 from roikit.legacy.train.solver_file import SolverFile
 from roikit.settings.flat import user_settings
-from roikit.training.initial_weights import read_initial_weights
 from roikit.training.launch import TrainRequest, run_training
+from roikit.training.plan import plan_training
 from roikit.training.run import snapshot_path
 from roikit.utils.console import say, warn
 from roikit.utils.files import StrPath
@@ -78,9 +78,8 @@ class Session:
         """Write the current weights as a snapshot, and return its path."""
         if self._model is None:
             given = user_settings(None, self._settings())
-            weights, classes = read_initial_weights(given), self._db.classes
-            settings = fitting.resolve(self._db, weights.merge_settings(given))
-            self._model = Model(weights.build_network(settings, classes), classes)
+            settings, weights, _ = plan_training(self._db, given, Device())
+            self._model = Model(weights.build_network(settings, self._db.classes), self._db.classes)
         path = snapshot_path(self._prefix, self._steps)
         self._model.save(path)
         return path

@@ -1,25 +1,41 @@
-"""A trunk and a neck: from normalised images to feature levels."""
+"""A trunk, perhaps a transformer, and a neck: from normalised images to feature levels."""
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from roikit.errors import SettingsError
 from roikit.model.backbone.necks import FeaturePyramid, MergeNeck
+from roikit.model.backbone.transformer import Transformer
 from roikit.model.backbone.trunks import Trunk
-from roikit.model.features import Features
-from roikit.settings.model import BackboneSettings
+from roikit.settings.model import BackboneSettings, InputSettings
 
 
 class Backbone(nn.Module):
-    def __init__(self, trunk: Trunk, settings: BackboneSettings) -> None:
+    def __init__(self, trunk: Trunk, settings: BackboneSettings, inputs: InputSettings) -> None:
         super().__init__()
         self.trunk = trunk.body
         self.strides = settings.level_strides
+        in_channels = list(trunk.channels)
+        self.transformer = None
+        if settings.transformer:
+            if settings.neck != "merge":
+                raise SettingsError("a transformer needs the merge neck, as in the preset dino")
+            self.transformer = Transformer(settings, inputs)
+            in_channels.insert(0, self.transformer.channels)
         self.neck: nn.Module = nn.Identity()
-        self.channels = trunk.channels[0]
+        self.channels = in_channels[0]
         if settings.neck != "none":
             neck = FeaturePyramid if settings.neck == "pyramid" else MergeNeck
-            self.neck, self.channels = neck(trunk.channels, settings.channels), settings.channels
+            self.neck, self.channels = neck(in_channels, settings.channels), settings.channels
 
-    def forward(self, images: Tensor) -> Features:
-        """The feature levels of (B, 3, H, W) images."""
-        maps = self.neck(self.trunk(images))
-        return Features(maps, self.strides, (images.shape[2], images.shape[3]))
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """The feature levels of (B, 3, H, W) images, finest first."""
+        return self.neck(self.neck_inputs(images))
+
+    def neck_inputs(self, images: Tensor) -> list[Tensor]:
+        """Any tokens, resampled to the finest stage's grid, then the stages, finest first."""
+        stages = self.trunk(images)
+        if self.transformer is None:
+            return stages
+        tokens = F.interpolate(self.transformer(images), stages[0].shape[2:], mode="bilinear")
+        return [tokens, *stages]

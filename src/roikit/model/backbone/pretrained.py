@@ -1,4 +1,4 @@
-"""Pretrained weights: ImageNet classifiers from timm's hub, and local files."""
+"""Pretrained weights: from the Hugging Face hub, and local files."""
 
 import pickle
 import re
@@ -19,22 +19,28 @@ from roikit.utils.files import StrPath
 _HUB_FILE = "model.safetensors"
 _UNREADABLE = (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError)
 _TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb|npy)$")
+_AUTHORS_REPOSITORIES = {"vit_small_patch14_dinov2.lvd142m": "facebook/dinov2-small"}
 
 
-def fetch_imagenet(trunk: str) -> Path:
-    """The file of a trunk's ImageNet weights. Once it is cached, no network is needed."""
+class DownloadError(RoikitError):
+    """Pretrained weights are neither cached nor within reach."""
+
+
+def fetch(network: str, flag: str = "--weights") -> Path:
+    """The file of a timm network's pretrained weights. Once it is cached, it is found offline."""
     try:
-        repository = _pretrained_config(trunk).hf_hub_id.rstrip("/")
+        repository = _AUTHORS_REPOSITORIES.get(network) or _pretrained_config(network).hf_hub_id
+        repository = repository.rstrip("/")
         cached = try_to_load_from_cache(repository, _HUB_FILE)
         if isinstance(cached, str):
             return Path(cached)
-        say(f"Downloading the ImageNet weights {repository}")
+        say(f"Downloading the pretrained weights {repository}")
         return Path(hf_hub_download(repository, _HUB_FILE))
     except Exception as error:  # the hub's failures come from several HTTP libraries
         cause = (str(error) or type(error).__name__).splitlines()[0]
-        raise RoikitError(
-            f"cannot download pretrained weights for {trunk}: {cause}\n"
-            "Give a local file with --weights FILE, or start from scratch with --weights none."
+        raise DownloadError(
+            f"cannot download pretrained weights for {network}: {cause}\n"
+            f"Give a local file with {flag} FILE, or start from scratch with --weights none."
         ) from None
 
 

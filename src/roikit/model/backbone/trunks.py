@@ -49,7 +49,7 @@ def build_trunk(settings: BackboneSettings, weights: Weights | None) -> Trunk:
     else:
         raise SettingsError(f"timm has no network called {settings.trunk!r}")
     trunk, stages = build(settings, weights)
-    with _refuse_on_error(settings.trunk, "timm does not say which layers make up its stages"):
+    with refuse_on_error(settings.trunk, "timm does not say which layers make up its stages"):
         _freeze_stages(trunk.body, stages, settings)
     return trunk
 
@@ -73,7 +73,7 @@ def _multi_stage_trunk(settings: BackboneSettings, weights: Weights | None) -> _
     """A timm network that returns one map for each stride that the neck reads."""
     name, example = settings.trunk, _example_image(settings)
     options: dict[str, Any] = {"strict_img_size": False} if name.startswith("swin") else {}
-    with _refuse_on_error(name, "timm cannot give its feature maps"):
+    with refuse_on_error(name, "timm cannot give its feature maps"):
         with torch.device("meta"):
             outline: Any = timm.create_model(name, features_only=True)
         stages = _stages(outline.feature_info.info)
@@ -82,7 +82,7 @@ def _multi_stage_trunk(settings: BackboneSettings, weights: Weights | None) -> _
     if getattr(body, "output_fmt", None) == "NHWC":
         body.register_forward_hook(lambda _, __, maps: [x.permute(0, 3, 1, 2) for x in maps])
     _initialise(body, weights)
-    with _refuse_on_error(name, "it runs only on images of certain sizes"):
+    with refuse_on_error(name, "it runs only on images of certain sizes"):
         freeze_batch_norms(body, example)
         channels = [level.shape[1] for level in body(example)]
     return Trunk(body.train(), channels), stages
@@ -92,12 +92,12 @@ def _c4_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndS
     """A timm network cut in two: stages up to `stride` see the image, and the next each RoI."""
     name, example = settings.trunk, _example_image(settings)
     reason = "it cannot be cut in two, as it must be with no neck; try a preset that has one"
-    with _refuse_on_error(name, reason):
+    with refuse_on_error(name, reason):
         classifier: Any = timm.create_model(name, num_classes=0)
         stages = _stages(classifier.feature_info)
         shared, last = (_stage_at(k * settings.stride, stages, name) for k in (1, 2))
     _initialise(classifier, weights)
-    with _refuse_on_error(name, reason):
+    with refuse_on_error(name, reason):
         freeze_batch_norms(classifier, example)
         layers: list[tuple[str, nn.Module]] = []
         for child_name, child in classifier.named_children():
@@ -117,7 +117,7 @@ def _c4_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndS
 
 
 @contextmanager
-def _refuse_on_error(trunk: str, reason: str) -> Iterator[None]:
+def refuse_on_error(trunk: str, reason: str) -> Iterator[None]:
     """Turn a failure into a SettingsError: timm's networks fail with errors of every type."""
     try:
         yield
@@ -147,7 +147,9 @@ def _stage_at(stride: int, stages: list[Stage], trunk: str) -> Stage:
     if stride in by_stride:
         return by_stride[stride]
     if len(by_stride) == 1:
-        raise SettingsError(f"{trunk} has maps of one stride only; plain ViTs are not supported")
+        raise SettingsError(
+            f"{trunk} has maps of one stride only; give a plain ViT as --transformer"
+        )
     raise SettingsError(f"{trunk} has no stage of stride {stride}, only of {list(by_stride)}")
 
 

@@ -1,0 +1,158 @@
+"""Image sizes, crops, strides and anchors that suit a dataset's objects."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from roikit import boxes
+from roikit.fitting import costs
+from roikit.roidb import RoiDB
+from roikit.settings.flat import apply, flatten
+from roikit.settings.training import Settings
+
+SMALL_PERCENTILE, LARGE_PERCENTILE = 5, 95
+SCALE_JITTER = (0.8, 0.9, 1.0, 1.1, 1.2)
+WIDE_SCALE_JITTER = (0.68, 0.79, 0.9, 1.0, 1.14, 1.32, 1.5)  # with dropout, against overfitting
+
+# By neck: the √area that resizing should give small objects, and the short sides allowed.
+_SMALL_OBJECT_PIXELS = {"merge": 20, "pyramid": 32}
+_IMAGE_SIZES = {"merge": (224, 1024), "pyramid": (480, 800)}
+_BARELY_VISIBLE_PIXELS = 13  # what a short budget may shrink small objects to
+_WANTED_STEPS = 1500  # below this, more steps are worth more than more pixels
+# Training on crops costs the same at any image size, for as long as objects fit in them.
+_MIN_CROP, _LONG_OBJECT_PIXELS = 160, 96
+_PYRAMID_TOP_STRIDE = 64
+_LIMIT_PER_OBJECT = {"test_candidates": 32, "test_proposals": 4, "max_detections": 2}
+
+
+def object_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
+    """(M, 2) widths and heights of all objects, once their images are resized."""
+    scales = np.minimum(short_side / db.sizes.min(axis=1), max_size / db.sizes.max(axis=1))
+    return np.asarray(boxes.sides(db.objects.boxes) * scales[db.object_image_rows(), None])
+
+
+def image_size_range(db: RoiDB, settings: Settings) -> tuple[int, int]:
+    """The short sides at which small objects are barely visible, and clearly so."""
+    neck = settings.model.backbone.neck
+    relative_sides = _non_ignored_sides(db, short_side=1)
+    small, _ = _size_range(relative_sides)
+    barely, clearly = _BARELY_VISIBLE_PIXELS / small, _SMALL_OBJECT_PIXELS[neck] / small
+    if _trains_on_crops(settings):  # then detail is free, while long objects fit the least crop
+        native_size = np.median(db.sizes.min(axis=1))
+        free = min(_LONG_OBJECT_PIXELS / _long_side(relative_sides), native_size)
+        barely, clearly = max(barely, free), max(clearly, free)
+    barely, clearly = np.clip([barely, clearly], *_IMAGE_SIZES[neck])
+    return rounded(barely), rounded(clearly)
+
+
+def image_size(
+    db: RoiDB, settings: Settings, settled: Collection[str], device: costs.Device
+) -> dict[str, Any]:
+    """The short side at which small objects are clear, or less if that would leave few steps."""
+    if "image_size" in settled:
+        return {}
+    if "scales" in settled:
+        return {"image_size": round(float(np.median(settings.batches.scales)))}
+    if settings.model.backbone.neck == "none":
+        return {}
+    smallest, largest = image_size_range(db, settings)
+    if not (settings.budget.minutes and _trains_on_crops(settings)):
+        return {"image_size": largest}
+    affordable = costs.budget_gflop(db, settings, device) / _WANTED_STEPS
+    for size in range(largest, smallest, -16):
+        candidate = with_scales_and_crop(db, apply(settings, {"image_size": size}))
+        if costs.step_gflop(db, candidate) <= affordable:
+            return {"image_size": size}
+    return {"image_size": smallest}
+
+
+def with_scales_and_crop(db: RoiDB, settings: Settings) -> Settings:
+    """The settings with the scales and the crop that follow from their image size."""
+    settings = apply(settings, scales(db, settings, settled=()))
+    return apply(settings, crop(db, settings))
+
+
+def scales(db: RoiDB, settings: Settings, settled: Collection[str]) -> dict[str, Any]:
+    """Short sides around the image size, and a longest side that spares most images."""
+    size = settings.model.input.image_size
+    if settings.model.backbone.neck == "none":
+        return {"scales": [size]}
+    factors = WIDE_SCALE_JITTER if settings.model.backbone.feature_dropout else SCALE_JITTER
+    jittered = sorted({rounded(size * factor) for factor in factors})
+    elongation = np.percentile(db.sizes.max(axis=1) / db.sizes.min(axis=1), 90)
+    largest = max(settings.batches.scales if "scales" in settled else jittered)
+    return {"scales": jittered, "max_size": rounded(largest * min(elongation, 4))}
+
+
+def crop(db: RoiDB, settings: Settings) -> dict[str, Any]:
+    """A crop that holds the large objects, or none if that is the whole image."""
+    if not _trains_on_crops(settings):
+        return {}
+    side = max(rounded(1.05 * _long_side(_input_sides(db, settings))), _MIN_CROP)
+    return {"crop": side if side < settings.batches.max_size else 0}
+
+
+def stride(db: RoiDB, settings: Settings) -> dict[str, Any]:
+    """A finer map only where small objects would fall between the cells."""
+    small, _ = _size_range(_input_sides(db, settings))
+    if settings.model.backbone.neck == "pyramid":
+        return {"stride": 8 if small >= 64 else 4}
+    return {"stride": 8 if small >= 12 else 4}
+
+
+def anchors(db: RoiDB, settings: Settings) -> dict[str, Any]:
+    """Sizes and ratios that span all but the most extreme objects."""
+    sides = _input_sides(db, settings)
+    small, large = _size_range(sides)
+    small, large = max(small / 1.1, 4), max(large * 1.1, 8)  # room for the scale jitter
+    backbone = settings.model.backbone
+    if backbone.neck == "pyramid":
+        count = round(math.log2(_PYRAMID_TOP_STRIDE / backbone.stride)) + 1
+    else:
+        count = min(max(math.ceil(math.log2(large / small)) + 1, 3), 6)
+    wide, median, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 50, 90])
+    ratios = np.clip([min(wide, median / 1.4), median, max(tall, median * 1.4)], 0.05, 20)
+    return {
+        "anchor_sizes": np.geomspace(small, large, count).round(1),
+        "anchor_ratios": ratios.round(2),
+    }
+
+
+def detection_limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
+    """Limits on proposals and detections, raised until the most crowded image fits."""
+    current, max_objects = flatten(settings), int(np.diff(db.offsets).max())
+    return {
+        name: max(current[name], per_object * max_objects)
+        for name, per_object in _LIMIT_PER_OBJECT.items()
+    }
+
+
+def rounded(pixels: float) -> int:
+    """The nearest positive multiple of 16."""
+    return max(round(pixels / 16), 1) * 16
+
+
+def _trains_on_crops(settings: Settings) -> bool:
+    """Whether training uses crops: with a merge neck, but never on stored proposals."""
+    return settings.model.backbone.neck == "merge" and settings.run.scheme != "fast-rcnn"
+
+
+def _non_ignored_sides(db: RoiDB, short_side: int, max_size: float = math.inf) -> np.ndarray:
+    return object_sides(db, short_side, max_size)[~db.objects.ignored]
+
+
+def _input_sides(db: RoiDB, settings: Settings) -> np.ndarray:
+    return _non_ignored_sides(db, settings.model.input.image_size, settings.model.input.max_size)
+
+
+def _size_range(sides: np.ndarray) -> tuple[float, float]:
+    """The √area of small objects, and of large ones."""
+    sizes = np.sqrt(sides.prod(axis=1))
+    small, large = np.percentile(sizes, [SMALL_PERCENTILE, LARGE_PERCENTILE])
+    return float(small), float(large)
+
+
+def _long_side(sides: np.ndarray) -> float:
+    return float(np.percentile(sides.max(axis=1), LARGE_PERCENTILE))

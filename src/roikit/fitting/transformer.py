@@ -1,0 +1,112 @@
+"""How to spend a budget on a frozen transformer: its resolution, its views, and what else trains.
+
+Tokens are costly and the rest is cheap, so they are computed once for each image, at the finest
+resolution that the budget pays for. What is left decides whether the trunk trains too.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from roikit.fitting import costs, geometry
+from roikit.roidb import RoiDB
+from roikit.settings.flat import apply
+from roikit.settings.training import ProcessSettings, Settings
+
+_TOKEN_STRIDES = (14, 24)  # the finest and the coarsest that are fitted
+_MAX_TOKENS = 1600  # for an image, beyond which attention's cost outgrows the gain
+_MAX_VIEWS = 6
+_SAMPLE_IMAGES = 2000  # enough to estimate costs from
+_MAX_CACHE_BYTES = ProcessSettings.feature_cache_mb * 2**20
+_FROZEN_TRUNK = {"frozen_stride": 8, "trunk_stride": 8, "cached_views": 1}
+_TRAINED_TRUNK = {"frozen_stride": 4, "trunk_stride": 16, "cached_views": 1}
+_UNCACHED = {"cached_views": 0, "crop": 0}  # a transformer must see whole images, as in detection
+
+# Training the trunk pays with at least this many steps and objects, and tokens that cost no more
+# than this share of the budget. Views beyond the first also stay within that share.
+_TRUNK_STEPS, _TRUNK_OBJECTS, _MODEST_SHARE = 500, 400, 0.3
+_UNCACHED_STEPS = 3000
+# Crops for each object, and the dropout that suits: it slows a run that is not yet overfitting.
+_REPEATS_FROZEN, _REPEATS_TRAINED, _DROPOUTS = (4, 12), (12, 36), (0.0, 0.2)
+
+
+def recipe(db: RoiDB, settled: Mapping[str, Any], device: costs.Device) -> dict[str, Any]:
+    """Fitted values for a network with a transformer, given those that are already `settled`."""
+    planner = _Planner(db, settled, device)
+    values = planner.choose()
+    repeats = planner.steps(values) * planner.settings(values).batches.batch_size / planner.objects
+    is_frozen = planner.settings(values).model.backbone.is_trunk_frozen
+    dropout = np.interp(repeats, _REPEATS_FROZEN if is_frozen else _REPEATS_TRAINED, _DROPOUTS)
+    return values | {"feature_dropout": dropout.round(2)}
+
+
+class _Planner:
+    """Weighs candidate values against the budget. Only minutes have to pay for the features."""
+
+    def __init__(self, db: RoiDB, settled: Mapping[str, Any], device: costs.Device) -> None:
+        self.settled, self.is_gpu, self.num_images = settled, device.is_gpu, len(db)
+        self.base = settings = apply(Settings(), settled)
+        rows_with_objects = np.unique(db.object_image_rows()[~db.objects.ignored])
+        self.sample = db[rows_with_objects[:: len(rows_with_objects) // _SAMPLE_IMAGES + 1]]
+        self.objects = int((~db.objects.ignored).sum())
+        self.is_timed = bool(settings.budget.minutes)
+        self.budget = costs.budget_gflop(db, settings, device)
+        self.resolutions = list(_resolutions(db, settings))
+
+    def choose(self) -> dict[str, Any]:
+        """The first of these that the budget pays for: trained trunk, frozen, uncached, subset."""
+        trunk = _TRAINED_TRUNK if self.objects >= _TRUNK_OBJECTS else _FROZEN_TRUNK
+        if self.is_gpu:
+            return trunk | self.resolutions[0] | _UNCACHED
+        for resolution in self.resolutions:
+            values = self._with_extra_views(trunk | resolution)
+            is_cheap = self._affordable_views(values, _MODEST_SHARE) >= self.num_images
+            if trunk is _TRAINED_TRUNK and is_cheap and self.steps(values) >= _TRUNK_STEPS:
+                return values
+        for resolution in self.resolutions:
+            values = self._with_extra_views(_FROZEN_TRUNK | resolution)
+            if self._affordable_views(values, costs.PREPARATION_SHARE) >= self.num_images:
+                return values
+        uncached = trunk | self.resolutions[-1] | _UNCACHED
+        if not self.is_timed or self.steps(uncached) >= _UNCACHED_STEPS:
+            return uncached
+        count = self._affordable_views(values, costs.PREPARATION_SHARE)
+        return values | {"train_images": max(count, 1)}
+
+    def settings(self, values: Mapping[str, Any]) -> Settings:
+        """The settings with those of `values` that are open, and the crop that follows."""
+        open_values = {name: values[name] for name in values if name not in self.settled}
+        settings = apply(self.base, open_values)
+        if "crop" in values or "crop" in self.settled:
+            return settings
+        return geometry.with_scales_and_crop(self.sample, settings)
+
+    def steps(self, values: Mapping[str, Any]) -> float:
+        """How many steps the run would take."""
+        settings = self.settings(values)
+        if not self.is_timed:
+            return costs.steps(self.num_images, settings)
+        views = (settings.run.train_images or self.num_images) * settings.run.cached_views
+        remaining = self.budget - views * costs.cached_view(self.sample, settings)[0]
+        return remaining / costs.step_gflop(self.sample, settings)
+
+    def _affordable_views(self, values: Mapping[str, Any], share: float) -> int:
+        """How many cached views fit in memory and in this share of the budget."""
+        gflop, size = costs.cached_view(self.sample, self.settings(values))
+        allowance = share * self.budget if self.is_timed else self.budget
+        return int(min(allowance / gflop, _MAX_CACHE_BYTES / size))
+
+    def _with_extra_views(self, values: dict[str, Any]) -> dict[str, Any]:
+        per_image = self._affordable_views(values, _MODEST_SHARE) // self.num_images
+        return values | {"cached_views": min(max(per_image, 1), _MAX_VIEWS)}
+
+
+def _resolutions(db: RoiDB, settings: Settings) -> Iterator[dict[str, Any]]:
+    """Image sizes with token strides, from the finest worth having to the coarsest."""
+    smallest, largest = geometry.image_size_range(db, settings)
+    sizes = np.geomspace(largest, smallest, 11)
+    token_strides = np.linspace(*_TOKEN_STRIDES, 11).round()
+    for size, token_stride in zip(map(geometry.rounded, sizes), token_strides, strict=True):
+        least_stride = np.ceil(np.sqrt(costs.mean_pixels(db, size) / _MAX_TOKENS))
+        yield {"image_size": size, "token_stride": int(max(token_stride, least_stride))}

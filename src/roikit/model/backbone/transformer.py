@@ -1,0 +1,82 @@
+"""A frozen vision transformer, such as DINOv2, whose patch tokens form a feature map."""
+
+from typing import Any, Self
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from roikit.errors import SettingsError
+from roikit.model.backbone.trunks import Weights, refuse_on_error
+from roikit.settings.model import BackboneSettings, InputSettings
+
+_TIMM_NAMES = {
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.cls_token": "cls_token",
+    "encoder.layer": "blocks",
+    "attention.attention.query": "attn.qkv",
+    "attention.output.dense": "attn.proj",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+    "layernorm": "norm",
+}
+
+
+class Transformer(nn.Module):
+    """Sees the image rescaled so that each patch covers `token_stride` of its pixels."""
+
+    pixel_scale: Tensor
+    pixel_shift: Tensor
+
+    def __init__(self, settings: BackboneSettings, inputs: InputSettings) -> None:
+        super().__init__()
+        name, self.token_stride = settings.transformer, settings.token_stride
+        if not timm.is_model(name):
+            raise SettingsError(f"timm has no network called {name!r}")
+        with refuse_on_error(name, "it is not a plain ViT that takes images of any size"):
+            self.vit: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True).eval()
+            self.patch_size = self.vit.patch_embed.patch_size[0]
+            self.channels = self.vit.embed_dim
+            self._tokens(torch.zeros(1, 3, 3 * self.patch_size, 5 * self.patch_size))
+        self.requires_grad_(False)
+
+        # From the detector's normalisation of pixels to the transformer's.
+        config = self.vit.pretrained_cfg
+        mean, std = 255 * torch.tensor([config["mean"], config["std"]])[..., None, None]
+        given_mean, given_std = torch.tensor([inputs.pixel_mean, inputs.pixel_std])[..., None, None]
+        self.register_buffer("pixel_scale", given_std / std, persistent=False)
+        self.register_buffer("pixel_shift", (given_mean - mean) / std, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, 3, H, W) normalised images -> (B, C, h, w) tokens that span them edge to edge."""
+        grid = [(side + self.token_stride - 1) // self.token_stride for side in images.shape[2:]]
+        size = [count * self.patch_size for count in grid]
+        pixels = F.interpolate(images, size, mode="bilinear") * self.pixel_scale + self.pixel_shift
+        return self._tokens(pixels)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        (tokens,) = self.vit.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)
+        return tokens.contiguous(memory_format=torch.channels_last)
+
+    def load_pretrained(self, weights: Weights) -> None:
+        """Load weights under timm's names, or DINOv2's as Hugging Face's transformers has them."""
+        if "embeddings.cls_token" in weights:
+            weights = _with_timm_names(weights)
+        self.vit.load_state_dict({name: weights[name] for name in self.vit.state_dict()})
+
+
+def _with_timm_names(weights: Weights) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in weights.items():
+        if ".query." in name:
+            parts = [weights[name.replace("query", part)] for part in ("query", "key", "value")]
+            tensor = torch.cat(parts)
+        for old, new in _TIMM_NAMES.items():
+            name = name.replace(old, new)
+        renamed[name] = tensor
+    return renamed

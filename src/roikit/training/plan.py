@@ -1,0 +1,67 @@
+"""What a run will use: its preset, settings and initial weights. `check` and `preview` ask too."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from roikit import fitting
+from roikit.checks.scan import ScannedDataset
+from roikit.fitting.costs import Device
+from roikit.model.backbone.pretrained import DownloadError
+from roikit.roidb import RoiDB
+from roikit.runtime import speed
+from roikit.runtime.compute import Compute
+from roikit.settings.flat import apply
+from roikit.settings.training import Settings
+from roikit.training.data import hold_out
+from roikit.training.initial_weights import InitialWeights, read_initial_weights
+from roikit.training.schedule import Clock
+from roikit.utils.console import warn
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    weights: InitialWeights
+    reason: str  # why this preset, if the user left that open
+
+
+def describe_device(requested: Settings) -> Device:
+    """The device that the settings name. It is timed only for a budget in minutes."""
+    compute = Compute.choose(requested.compute)
+    is_gpu = compute.device.type == "cuda"
+    return Device(is_gpu, speed.gflops(compute)) if requested.budget.minutes else Device(is_gpu)
+
+
+def plan_training(
+    db: RoiDB,
+    given: Mapping[str, Any],
+    device: Device,
+    download: bool = True,
+    clock: Clock | None = None,
+) -> Plan:
+    """The plan for training on `db` with the user's `given` settings. Downloads pause `clock`."""
+    preset, reason = fitting.choose_preset(db, given, device)
+
+    def read_weights(preset: str) -> InitialWeights:
+        with clock.paused() if clock else nullcontext():
+            return read_initial_weights(given, preset, download)
+
+    try:
+        weights = read_weights(preset)
+    except DownloadError as error:
+        if given.get("preset") or preset != "dino":
+            raise
+        preset, reason = fitting.convolutional_preset(device), "DINOv2 cannot be downloaded"
+        weights = read_weights(preset)
+        warn(str(error).splitlines()[0])
+    settings = fitting.resolve(db, weights.merge_settings(given), device)
+    if settings.run.preset != preset:
+        reason = ""  # the weights have decided
+    return Plan(settings, weights, reason)
+
+
+def planned_settings(given: Mapping[str, Any], train: ScannedDataset, has_val: bool) -> Settings:
+    """The settings that a run would use, found without fetching pretrained weights."""
+    requested = apply(Settings(), given)
+    db = train.db if has_val else hold_out(train, requested).train.db
+    return plan_training(db, given, describe_device(requested), download=False).settings

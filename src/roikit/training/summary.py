@@ -1,0 +1,58 @@
+"""What a run says at its start and at its end."""
+
+import numpy as np
+
+from roikit import fitting
+from roikit.metrics.voc import object_counts
+from roikit.training.run import Run
+from roikit.utils.console import say, warn
+
+# Below either, accuracy was still rising quickly on every dataset that we measured.
+FEW_STEPS, FEW_EPOCHS = 200, 1
+ENOUGH_STEPS, ENOUGH_EPOCHS = 2000, 24
+ENOUGH_OBJECTS = 100  # of each class
+
+
+def print_plan(run: Run, reason: str) -> None:
+    data, settings, db = run.data, run.settings, run.data.train.db
+    class_list = ", ".join(db.classes[:12]) + (", ..." if len(db.classes) > 12 else "")
+    count = f"{len(db)} of {len(db) + data.num_unused}" if data.num_unused else len(db)
+    say(f"Training on {count} images with {len(db.objects.labels)} objects: {class_list}")
+    if data.pseudo_labelled:
+        extra = data.pseudo_labelled.db
+        say(f"The teacher adds {len(extra)} images with {object_counts(extra).sum()} objects")
+    if data.val is None or not settings.run.validations:
+        say("No validation chooses the best weights, so the last are kept")
+    else:
+        total, limit = len(data.val.db), settings.run.val_images
+        count = f"{limit} of {total}" if limit < total else total
+        say(f"Validating on {count} {'held-out ' if data.is_held_out else ''}images")
+    budget = next(f"{limit:g} {unit}" for unit, limit in vars(settings.budget).items() if limit)
+    processes = f", in {run.group.world_size} processes" if run.group.world_size > 1 else ""
+    say(f"Preset {settings.run.preset} on {run.compute}{processes}, for {budget}")
+    if reason:
+        say(f"It was chosen because {reason}")
+    say(f"Using {fitting.describe(settings)}")
+
+
+def print_ending(run: Run) -> None:
+    """Say how much the run has seen, and whether more time or more labels would help."""
+    steps, data = run.state.step, run.data
+    epochs = steps * run.settings.batches.batch_size / len(data.db)
+    say(f"Finished after {steps} steps, {epochs:.3g} epochs")
+    unit = next(unit for unit, limit in vars(run.settings.budget).items() if limit)
+    more = f"try --{unit} {4 * getattr(run.settings.budget, unit):g}"
+    if steps < FEW_STEPS or epochs < FEW_EPOCHS:
+        warn(f"this run was too short to learn much; {more} or more")
+    elif data.num_unused:
+        say(f"More time would help, as {data.num_unused} images were left out; {more}")
+    elif run.state.validations_since_gain == 0 and (steps < ENOUGH_STEPS or epochs < ENOUGH_EPOCHS):
+        say(f"More time would probably help; {more}")
+
+    counts = object_counts(data.train.db)
+    scarce = [
+        label for label in np.argsort(counts, kind="stable") if counts[label] < ENOUGH_OBJECTS
+    ]
+    if scarce and not data.num_unused:
+        listed = ", ".join(f"{data.db.classes[label]} ({counts[label]})" for label in scarce[:5])
+        say(f"More labels would help, above all of {listed}")
