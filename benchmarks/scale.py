@@ -11,9 +11,12 @@ import numpy as np
 import roikit
 from benchmarks.synthetic import proposals_near, write_coco
 from benchmarks.timing import alone, peak_mb, private_mb
+from roikit import fitting
 from roikit.checks.dataset_check import check_dataset
+from roikit.checks.scan import ScannedDataset
 from roikit.datasets import open_dataset
 from roikit.settings.data import SourceSettings
+from roikit.settings.training import Settings
 
 
 def measured(work: Callable[..., object], *arguments: Any) -> tuple[float, float]:
@@ -57,7 +60,10 @@ def flow(folder: Path, file: Path) -> float:
 
 
 def check(folder: Path) -> None:
-    assert not check_dataset(open_dataset(folder, SourceSettings()), None, {}).errors
+    def plan(train: ScannedDataset, has_val: bool) -> Settings:
+        return fitting.resolve(train.db, {"preset": "dino"})
+
+    assert not check_dataset(open_dataset(folder, SourceSettings()), None, plan).errors
 
 
 def voc_sized(_: Path, scratch: Path) -> None:

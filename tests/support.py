@@ -31,6 +31,7 @@ TINY = {
     "device": "cpu",
     "precision": "float32",
 }
+TINY_DINO = TINY | {"preset": "dino", "transformer": "test_vit", "frozen_stride": 8}
 
 
 def as_flags(settings):

@@ -88,6 +88,7 @@ def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_p
         ("zf", {"decode_offset": 1}),
         ("vgg-m", {}),
         ("mobile", {}),
+        ("dino", {"trunk": "test_resnet", "transformer": "test_vit", "token_stride": 20}),
     ],
 )
 def test_other_networks_export(tmp_path, preset, changes):

@@ -10,9 +10,10 @@ import torch
 
 import roikit
 
-from support import TINY, TINY_FLAGS, records, tensors, write_voc
+from support import TINY, TINY_DINO, TINY_FLAGS, as_flags, records, tensors, write_voc
 
 SPY = Path(__file__).with_name("spy.py")
+DINO = TINY_DINO | {"feature_dropout": 0.2, "cached_views": 1}
 ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
@@ -52,13 +53,13 @@ def test_accumulating_passes_gives_the_same_step(shapes, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("optimiser", ["soap", "sgd"])
-def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser):
+@pytest.mark.parametrize(("optimiser", "network"), [("soap", TINY), ("sgd", TINY), ("sgd", DINO)])
+def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser, network):
     data = shutil.copytree(shapes / "train", tmp_path / "data")
     for number in range(30):
         write_voc(data / f"empty-{number}.jpg", [], size=(96 + number, 64))
     (tmp_path / "c.toml").write_text('snapshot_prefix = "step"\nsnapshot_every = 1')
-    command = ["train", data, "--out", "run", "--config", tmp_path / "c.toml", *TINY_FLAGS]
+    command = ["train", data, "--out", "run", "--config", tmp_path / "c.toml", *as_flags(network)]
     command += ["--steps", 8, "--batch-size", 3, "--optimiser", optimiser]
     command += ["--learning-rate", 1] if optimiser == "sgd" else []
     one, two = tmp_path / "one", tmp_path / "two"

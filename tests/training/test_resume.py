@@ -17,7 +17,7 @@ from roikit.training import loop
 from roikit.training.folder import RunFolder
 from roikit.training.trainer import Trainer
 
-from support import TINY, TINY_FLAGS, records, write_voc
+from support import TINY, TINY_DINO, TINY_FLAGS, records, write_voc
 
 SLOW = pytest.mark.slow
 RUN = TINY | {"steps": 12, "validations": 3, "checkpoint_every": 2}
@@ -69,6 +69,7 @@ def ctrl_c():
     [
         {},
         {"optimiser": "adamw", "precision": "bfloat16"},
+        TINY_DINO | {"feature_dropout": 0.2, "train_images": 8},
         {"optimiser": "caffe-sgd", "dropout": 0.5},
         pytest.param({"optimiser": "sgd", "precision": "float16", "image_size": 32}, marks=SLOW),
         pytest.param({"scheme": "alternating"}, marks=SLOW),

@@ -1,6 +1,6 @@
-import re
 import shutil
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,21 +9,37 @@ import timm
 import torch
 
 import roikit
+from roikit import fitting
 from roikit.datasets.synthetic import write_shapes
 from roikit.model.backbone import pretrained
+from roikit.runtime import speed
 from roikit.runtime.compute import Compute
+from roikit.settings.flat import apply
 from roikit.settings.training import RunSettings, Settings
-from roikit.training import loop, schedule
-from roikit.training.data import prepare_data
+from roikit.training import launch, loop, plan, schedule, summary
+from roikit.training.data import RunData, prepare_data
+from roikit.training.state import TrainState
 from roikit.training.validation import ValidationResult
 
-from support import CAT, DOG, TINY, TINY_FLAGS, random_detector, records, write_text, write_voc
+from support import (
+    CAT,
+    DOG,
+    TINY,
+    TINY_FLAGS,
+    random_detector,
+    records,
+    table,
+    write_text,
+    write_voc,
+)
 
 
 def test_it_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
     write_shapes(tmp_path / "data", {"train": 120, "test": 24})
     train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
-    detector = roikit.train(train, out=tmp_path / "run", steps=200, image_size=128, validations=1)
+    detector = roikit.train(
+        train, out=tmp_path / "run", steps=200, image_size=128, validations=1, preset="fast"
+    )
     assert roikit.evaluate(detector, test).ap50 > 0.8
 
 
@@ -62,7 +78,7 @@ def test_minutes_cover_the_setup_and_the_last_validation(monkeypatch):
     now = 20.0
     monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
     timed = schedule.TimeSchedule(
-        schedule.Clock(start_time=0), deadline=60, steps_done=0, progress=0, val_batches=5
+        schedule.Clock(start_time=0), deadline=60, steps_done=0, progress=0, val_steps=5
     )
     timed.note_validation_time(5)
     steps = 0
@@ -157,23 +173,52 @@ def test_a_run_is_named_after_its_dataset_not_its_split(folder, tmp_path, monkey
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["pets"]
 
 
-@pytest.fixture
-def pyramid_model(tmp_path):
-    random_detector("r18-fpn", trunk="test_resnet").save(tmp_path / "pyramid.safetensors")
-    return tmp_path / "pyramid.safetensors"
+@pytest.mark.parametrize("flags", [["--minutes", 2], ["--steps", 5], ["--weights", "pyramid"]])
+@pytest.mark.parametrize("folder", [".", "train"])  # with a validation split, and without
+def test_check_and_preview_use_what_train_would(shapes, tmp_path, cli, monkeypatch, folder, flags):
+    def remember(db, given, *arguments, **options):
+        result = plan_training(db, given, *arguments[:1], download=False)
+        plans.append(result.settings)
+        if "clock" in options:  # this is `train`
+            raise KeyboardInterrupt
+        return result
+
+    plans, plan_training = [], plan.plan_training
+    monkeypatch.setattr(plan, "plan_training", remember)
+    monkeypatch.setattr(launch, "plan_training", remember)
+    monkeypatch.setattr(speed, "gflops", lambda _: 100.0)
+    monkeypatch.chdir(tmp_path)
+    random_detector("r18-fpn", trunk="test_resnet").save("pyramid")
+    data = shapes / folder
+    printed = cli("check", data, *flags)[1]
+    cli("preview", data, "--out", "preview.png", "--count", 1, *flags)
+    cli("train", data, *flags)
+    assert plans == [plans[2]] * 3
+    assert plans[2].run.preset == {2: "dino", 5: "fast", "pyramid": "r18-fpn"}[flags[1]]
+    assert f"preset {plans[2].run.preset}, {fitting.describe(plans[2])}" in printed
 
 
-@pytest.mark.parametrize("reason", ["weights", "gpu"])
-def test_check_and_preview_use_the_preset_that_train_would(
-    reason, pyramid_model, shapes, tmp_path, cli, monkeypatch
-):
-    def shown(*flags):
-        cli("preview", shapes, "--out", tmp_path / "preview.png", "--count", 1, *flags)
-        image_size = re.search(r"image size \d+", cli("check", shapes, *flags)[1])[0]
-        return image_size, (tmp_path / "preview.png").read_bytes()
+def test_a_timing_within_noise_of_the_last_gives_the_same_plan(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROIKIT_CACHE", str(tmp_path))
+    compute = Compute(torch.device("cpu"), torch.float32)
+    first = speed.gflops(compute)
+    timings = iter([1.1 * first, 0.9 * first, 2 * first])
+    monkeypatch.setattr(speed, "_time_one_block", lambda _: next(timings))
+    assert [speed.gflops(compute) for _ in range(3)] == [first, first, 2 * first]
 
-    fast, pyramid = shown("--preset", "fast"), shown("--preset", "r50-fpn", "--stride", 4)
-    assert fast[0] != pyramid[0]
-    if reason == "gpu":
-        monkeypatch.setattr(Compute, "choose", lambda _: Compute(torch.device("cuda"), torch.half))
-    assert shown(*(["--stride", 4] if reason == "gpu" else ["--weights", pyramid_model])) == pyramid
+
+@pytest.mark.parametrize(
+    ("steps", "images", "said", "unsaid"),
+    [
+        (8, 20, "warning: this run was too short to learn much; try --steps 32", "probably"),
+        (300, 2000, "300 steps, 0.6 epochs\nwarning", "More labels"),
+        (500, 20, "More time would probably help; try --steps 2000", "warning"),
+        (5000, 20, "More labels would help, above all of a (20)", "More time"),
+    ],
+)
+def test_the_ending_says_what_would_help(capsys, steps, images, said, unsaid):
+    data = RunData(SimpleNamespace(db=table([[(0, 0, 9, 9)]] * images)), None, False)
+    settings = apply(Settings(), {"steps": steps, "batch_size": 4})
+    summary.print_ending(SimpleNamespace(settings=settings, data=data, state=TrainState(steps)))
+    err = capsys.readouterr().err
+    assert said in err and unsaid not in err

@@ -50,24 +50,23 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     """The preset, then the `given` values, then a fitted value for whatever both leave open."""
     device = device or Device()
     given = {name: value for name, value in given.items() if value is not None}
-    preset_values = preset(given.get("preset") or "fast")
     if given.get("weights") == "none":  # random weights are not worth freezing
-        preset_values |= {"frozen_stride": 0, "frozen_convs": 0}
-    values = overlay(preset_values, given)
+        given = {"frozen_stride": 0, "frozen_convs": 0} | given
+    values = overlay(preset(given.get("preset") or "fast"), given)
 
     def current() -> Settings:
         return apply(Settings(), values)
 
-    # Each rule sees what those before it have settled, and overrides none of it.
+    # Each rule sees what those before it have settled. Only two may override the preset.
     values = budget.default_length(db, current()) | values
     if current().model.backbone.transformer:
-        values = transformer.recipe(db, values, device) | values
+        values |= transformer.recipe(db, current(), given, device) | given
     values = geometry.image_size(db, current(), values, device) | values
     values = geometry.scales(db, current(), values) | values
     for rule in (geometry.crop, geometry.stride, geometry.anchors):
         values = rule(db, current()) | values
     values = budget.validation(db, current(), device) | values
-    values |= geometry.detection_limits(db, current()) | given  # a preset's limits may be raised
+    values |= geometry.detection_limits(db, current()) | given
     return current()
 
 

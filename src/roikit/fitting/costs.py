@@ -30,9 +30,8 @@ def budget_gflop(db: RoiDB, settings: Settings, device: Device) -> float:
     budget = settings.budget
     if budget.minutes:
         return max(60 * budget.minutes - STARTUP_SECONDS, 1) * device.gflops
-    return steps(len(db), settings) * (
-        NOMINAL_GPU_STEP_GFLOP if device.is_gpu else NOMINAL_STEP_GFLOP
-    )
+    step = NOMINAL_GPU_STEP_GFLOP if device.is_gpu else NOMINAL_STEP_GFLOP
+    return steps(len(db), settings) * step
 
 
 def steps(num_images: int, settings: Settings) -> float:

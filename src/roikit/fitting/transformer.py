@@ -4,7 +4,7 @@ Tokens are costly and the rest is cheap, so they are computed once for each imag
 resolution that the budget pays for. What is left decides whether the trunk trains too.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,34 +19,46 @@ _MAX_TOKENS = 1600  # for an image, beyond which attention's cost outgrows the g
 _MAX_VIEWS = 6
 _SAMPLE_IMAGES = 2000  # enough to estimate costs from
 _MAX_CACHE_BYTES = ProcessSettings.feature_cache_mb * 2**20
-_FROZEN_TRUNK = {"frozen_stride": 8, "trunk_stride": 8, "cached_views": 1}
+_FROZEN_TRUNK = {"frozen_stride": 32, "trunk_stride": 8, "cached_views": 1}
 _TRAINED_TRUNK = {"frozen_stride": 4, "trunk_stride": 16, "cached_views": 1}
+_WIDE_HEAD = {"channels": 128, "head_width": 512}  # cheap beside a trunk that trains
 _UNCACHED = {"cached_views": 0, "crop": 0}  # a transformer must see whole images, as in detection
 
 # Training the trunk pays with at least this many steps and objects, and tokens that cost no more
 # than this share of the budget. Views beyond the first also stay within that share.
 _TRUNK_STEPS, _TRUNK_OBJECTS, _MODEST_SHARE = 500, 400, 0.3
-_UNCACHED_STEPS = 3000
+_WIDE_STEPS, _WIDE_OBJECTS = 1500, 1000
+_UNCACHED_STEPS, _LARGE_BATCH_STEPS = 3000, 6000
 # Crops for each object, and the dropout that suits: it slows a run that is not yet overfitting.
 _REPEATS_FROZEN, _REPEATS_TRAINED, _DROPOUTS = (4, 12), (12, 36), (0.0, 0.2)
 
 
-def recipe(db: RoiDB, settled: Mapping[str, Any], device: costs.Device) -> dict[str, Any]:
-    """Fitted values for a network with a transformer, given those that are already `settled`."""
-    planner = _Planner(db, settled, device)
+def recipe(
+    db: RoiDB, settings: Settings, given: Collection[str], device: costs.Device
+) -> dict[str, Any]:
+    """Fitted values for a network with a transformer. `given` names the user's settings."""
+    planner = _Planner(db, settings, given, device)
     values = planner.choose()
-    repeats = planner.steps(values) * planner.settings(values).batches.batch_size / planner.objects
     is_frozen = planner.settings(values).model.backbone.is_trunk_frozen
+    if not is_frozen and planner.steps(values) >= _WIDE_STEPS and planner.objects >= _WIDE_OBJECTS:
+        values |= _WIDE_HEAD
+    if device.is_gpu or (planner.is_timed and planner.steps(values) >= _LARGE_BATCH_STEPS):
+        values |= {"batch_size": 8}
+    repeats = planner.steps(values) * planner.settings(values).batches.batch_size / planner.objects
     dropout = np.interp(repeats, _REPEATS_FROZEN if is_frozen else _REPEATS_TRAINED, _DROPOUTS)
+    if "scales" in given:  # the image size then follows from those
+        del values["image_size"]
     return values | {"feature_dropout": dropout.round(2)}
 
 
 class _Planner:
     """Weighs candidate values against the budget. Only minutes have to pay for the features."""
 
-    def __init__(self, db: RoiDB, settled: Mapping[str, Any], device: costs.Device) -> None:
-        self.settled, self.is_gpu, self.num_images = settled, device.is_gpu, len(db)
-        self.base = settings = apply(Settings(), settled)
+    def __init__(
+        self, db: RoiDB, settings: Settings, given: Collection[str], device: costs.Device
+    ) -> None:
+        self.given, self.is_gpu, self.num_images = given, device.is_gpu, len(db)
+        self.base = settings
         rows_with_objects = np.unique(db.object_image_rows()[~db.objects.ignored])
         self.sample = db[rows_with_objects[:: len(rows_with_objects) // _SAMPLE_IMAGES + 1]]
         self.objects = int((~db.objects.ignored).sum())
@@ -76,9 +88,9 @@ class _Planner:
 
     def settings(self, values: Mapping[str, Any]) -> Settings:
         """The settings with those of `values` that are open, and the crop that follows."""
-        open_values = {name: values[name] for name in values if name not in self.settled}
+        open_values = {name: values[name] for name in values if name not in self.given}
         settings = apply(self.base, open_values)
-        if "crop" in values or "crop" in self.settled:
+        if "crop" in values or "crop" in self.given:
             return settings
         return geometry.with_scales_and_crop(self.sample, settings)
 

@@ -38,7 +38,7 @@ _FAST = {
 
 # `fast` with DINOv2's tokens beside the ResNet's maps. How much of that trains is fitted.
 _DINO = {
-    **{name: value for name, value in _FAST.items() if name != "trunk_stride"},
+    **_FAST,
     "transformer": "vit_small_patch14_dinov2.lvd142m",
     "stride": 8,
     "rois_per_image": 72,

@@ -120,7 +120,7 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     given, classes = request.given, request.db.classes
     requested = apply(Settings(), given)
     data = prepare_data(request.db, request.val, requested)
-    device = group.run_on_main(lambda: describe_device(requested))
+    device = group.run_on_main(lambda: describe_device(requested, group.world_size))
     if requested.run.teacher:
         given = {"pseudo_images": _affordable_pseudo_labels(data, requested, device), **given}
         data = _with_pseudo_labels(data, apply(Settings(), given), group)

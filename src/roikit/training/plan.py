@@ -25,11 +25,13 @@ class Plan(NamedTuple):
     reason: str  # why this preset, if the user left that open
 
 
-def describe_device(requested: Settings) -> Device:
+def describe_device(requested: Settings, world_size: int = 1) -> Device:
     """The device that the settings name. It is timed only for a budget in minutes."""
     compute = Compute.choose(requested.compute)
     is_gpu = compute.device.type == "cuda"
-    return Device(is_gpu, speed.gflops(compute)) if requested.budget.minutes else Device(is_gpu)
+    if not requested.budget.minutes:
+        return Device(is_gpu)
+    return Device(is_gpu, world_size * speed.gflops(compute))
 
 
 def plan_training(

@@ -17,6 +17,7 @@ from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.training.checkpoint import Checkpoint, LogState
 from roikit.training.data import RunData
+from roikit.training.feature_cache import FeatureCache
 from roikit.training.folder import RunFolder
 from roikit.training.resume import defining_settings
 from roikit.training.schedule import Clock
@@ -34,6 +35,7 @@ class Run:
     compute: Compute
     group: ProcessGroup
     clock: Clock
+    features: FeatureCache | None = None  # filled by the first stage that needs it
 
     @cached_property
     def detector(self) -> Detector:

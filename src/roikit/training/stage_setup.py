@@ -26,8 +26,9 @@ def build_loader(run: Run, stage: Stage) -> DeviceLoader:
         db = replace(db, proposals=None)
     elif stage.rois == "previous stage":
         db, settings = _with_previous_proposals(run, db), apply(settings, {"crop": 0})
-    features = _fill_feature_cache(run, db) if settings.run.cached_views else None
-    return DeviceLoader(db, settings, run.compute.device, run.group, features)
+    if settings.run.cached_views and run.features is None:
+        run.features = _filled_feature_cache(run)
+    return DeviceLoader(db, settings, run.compute.device, run.group, run.features)
 
 
 def build_val_loss_loader(run: Run) -> DeviceLoader | None:
@@ -70,10 +71,10 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
     return TimeSchedule(run.clock, deadline, state.steps_in_stage, state.progress, val_steps)
 
 
-def _fill_feature_cache(run: Run, db: RoiDB) -> FeatureCache:
-    features = FeatureCache(db, run.detector.predictor, run.settings)
+def _filled_feature_cache(run: Run) -> FeatureCache:
+    features = FeatureCache(run.data.db, run.detector.predictor, run.settings)
     # A resumed run has already paid for this out of its minutes.
-    with run.clock.paused() if run.state.steps_in_stage else nullcontext():
+    with run.clock.paused() if run.state.step else nullcontext():
         features.fill(run.group)
     return features
 

@@ -1,0 +1,113 @@
+"""How the recipe follows the budget, the dataset and the device."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from roikit import fitting
+from roikit.fitting import costs
+from roikit.fitting.costs import Device
+from roikit.settings.flat import flatten
+from roikit.settings.training import ProcessSettings
+
+from support import table
+
+LAPTOP, SLOW_LAPTOP, GPU = Device(gflops=200), Device(gflops=60), Device(is_gpu=True, gflops=2000)
+
+
+@functools.cache
+def dataset(num_images, smallest=12):
+    """Four objects an image, of every size."""
+    sides = np.geomspace(smallest, 200, 4)
+    return table([[(0, 0, side, side) for side in sides]] * num_images)
+
+
+def planned(db, device=LAPTOP, **given):
+    preset, _ = fitting.choose_preset(db, given, device)
+    return fitting.resolve(db, {**given, "preset": preset}, device)
+
+
+@pytest.mark.parametrize(
+    ("num_images", "minutes"), itertools.product((20, 500, 20_000), (1, 5, 30))
+)
+@pytest.mark.parametrize("device", [LAPTOP, SLOW_LAPTOP])
+def test_features_fit_in_the_minutes_and_in_memory(num_images, minutes, device):
+    db = dataset(num_images)
+    settings = planned(db, device, minutes=minutes, preset="dino")
+    views = (settings.run.train_images or num_images) * settings.run.cached_views
+    gflop, size = costs.cached_view(db, settings)
+    assert 0 < views * gflop < 0.5 * 60 * minutes * device.gflops
+    assert views * size <= ProcessSettings.feature_cache_mb * 2**20
+
+
+def test_more_time_buys_more_images_then_a_trunk_that_trains_and_more_pixels():
+    short, middling, long = (planned(dataset(500), minutes=minutes) for minutes in (1.5, 5, 60))
+    assert [settings.run.preset for settings in (short, middling, long)] == ["dino"] * 3
+    assert short.run.train_images > middling.run.train_images == 0
+    assert short.model.backbone.is_trunk_frozen and not long.model.backbone.is_trunk_frozen
+    assert short.model.input.image_size < long.model.input.image_size
+    assert short.model.backbone.channels < long.model.backbone.channels
+
+
+def test_more_images_never_mean_training_on_fewer():
+    sizes = (100, 400, 2000, 20_000)
+    used = [planned(dataset(size), minutes=3).run.train_images or size for size in sizes]
+    assert used == sorted(used)
+
+
+def test_a_huge_dataset_with_time_to_match_is_seen_whole_and_uncached():
+    settings = planned(dataset(20_000), minutes=600)
+    assert (settings.run.train_images, settings.run.cached_views, settings.batches.crop) == (
+        0,
+        0,
+        0,
+    )
+
+
+def test_few_labels_are_regularised_and_many_are_not():
+    few, many = (planned(dataset(size), minutes=3) for size in (20, 500))
+    assert few.model.backbone.feature_dropout > many.model.backbone.feature_dropout == 0
+    assert few.model.backbone.is_trunk_frozen
+    assert np.ptp(np.log(few.batches.scales)) > np.ptp(np.log(many.batches.scales))
+
+
+@pytest.mark.parametrize("given", [{}, {"steps": 2000}, {"epochs": 30}, {"preset": "fast"}])
+def test_a_budget_in_steps_ignores_the_machine_s_speed(given):
+    assert planned(dataset(300), LAPTOP, **given) == planned(dataset(300), SLOW_LAPTOP, **given)
+
+
+def test_fast_trades_pixels_for_steps_only_when_minutes_are_few():
+    short, long = (planned(dataset(300), minutes=minutes, preset="fast") for minutes in (1, 60))
+    assert short.batches.crop < long.batches.crop
+    assert long.model == planned(dataset(300), steps=10, preset="fast").model
+
+
+def test_the_default_length_has_no_cap():
+    assert planned(dataset(20_000)).budget.steps == 12 * 20_000 // 4
+
+
+@pytest.mark.parametrize(
+    ("given", "device", "preset"),
+    [
+        ({"minutes": 3}, GPU, "dino"),
+        ({"minutes": 0.3}, SLOW_LAPTOP, "fast"),
+        ({"steps": 20}, LAPTOP, "fast"),
+        ({"trunk": "resnet34"}, LAPTOP, "fast"),
+        ({"trunk": "resnet34"}, GPU, "r50-fpn"),
+        ({"weights": "trunk.pth"}, LAPTOP, "fast"),
+        ({"scheme": "rpn"}, LAPTOP, "fast"),
+        ({"teacher": "runs/good"}, GPU, "fast"),
+        ({"steps": 20, "transformer": "test_vit"}, LAPTOP, "dino"),
+    ],
+)
+def test_the_default_preset(given, device, preset):
+    assert fitting.choose_preset(dataset(300), given, device)[0] == preset
+
+
+def test_what_the_user_gives_is_kept():
+    given = {"image_size": 320, "token_stride": 28, "crop": 192, "batch_size": 3, "channels": 32}
+    given |= {"cached_views": 2, "train_images": 0, "feature_dropout": 0.5, "frozen_stride": 4}
+    settings = flatten(planned(dataset(300), minutes=30, preset="dino", **given))
+    assert {name: settings[name] for name in given} == given

@@ -1,0 +1,147 @@
+"""The preset `dino`, with timm's tiny test networks in place of the real ones."""
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+import roikit
+from roikit import fitting
+from roikit.batches import Batches
+from roikit.model.backbone import pretrained
+from roikit.model.backbone.dropout import drop_features
+from roikit.model.backbone.transformer import Transformer
+from roikit.runtime.process_group import ProcessGroup
+from roikit.settings.flat import apply
+from roikit.settings.model import BackboneSettings, InputSettings
+from roikit.training.feature_cache import FeatureCache
+
+from support import TINY, TINY_DINO, random_detector, tensors
+
+
+@pytest.fixture(scope="module")
+def db(shapes):
+    return roikit.load(shapes, "train")[:6]
+
+
+class Subsampling(torch.nn.Module):
+    """Stands for a transformer whose tokens are the mean colours of its patches."""
+
+    def forward(self, images):
+        return torch.nn.functional.avg_pool2d(images, 4)
+
+
+@pytest.mark.parametrize("views", [1, 6])
+def test_cached_features_lie_where_the_crop_s_pixels_do(db, views):
+    augment = {"crop": 64, "scales": (90, 120, 150), "vertical_flip": True, "quarter_turns": True}
+    given = TINY_DINO | augment | {"image_size": 120, "brightness": 0, "cached_views": views}
+    settings = fitting.resolve(db, given)
+    predictor = random_detector("dino", trunk="test_resnet", transformer="test_vit").predictor
+    predictor.network.backbone.transformer = Subsampling()
+    cache = FeatureCache(db, predictor, settings)
+    cache.fill(ProcessGroup())
+    batches = Batches(db, 4, max_size=settings.batches.max_size, **augment)
+    for step in range(6):
+        batch = batches[step]
+        pixels = predictor.network.normalise_and_pad(torch.from_numpy(batch.images), batch.sizes)
+        expected = torch.nn.functional.avg_pool2d(pixels, 8)
+        tokens, _ = cache.crops(batches.plan(step), (64, 64))
+        shifted = expected.roll(1, dims=3)
+        assert (tokens - expected).abs().mean() < 0.25 * (shifted - expected).abs().mean()
+
+
+@pytest.mark.parametrize("trunk", [{}, {"frozen_stride": 4, "trunk_stride": 16}], ids=str)
+def test_the_cache_s_size_changes_no_weight(db, tmp_path, monkeypatch, trunk):
+    calls, forward = [], Transformer.forward
+    monkeypatch.setattr(Transformer, "forward", lambda *args: calls.append(1) or forward(*args))
+    settings = TINY_DINO | trunk | {"steps": 6, "validations": 0, "cached_views": 2}
+    roikit.train(db, out=tmp_path / "cached", **settings)
+    assert len(calls) == 2 * len(db)
+    roikit.train(db, out=tmp_path / "none", feature_cache_mb=0, **settings)
+    assert len(calls) > 2 * len(db) + 6 * 3
+    cached, uncached = tensors(tmp_path / "cached"), tensors(tmp_path / "none")
+    torch.testing.assert_close(cached, uncached, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("changes", [{"cached_views": 0}, {"scheme": "alternating"}], ids=str)
+def test_it_trains_without_a_cache_and_in_stages_and_then_tiles(db, tmp_path, changes):
+    detector = roikit.train(db, out=tmp_path, steps=4, **TINY_DINO | changes)
+    detections = detector.predict(db[0].path, min_score=0, tile=160)
+    assert len(detections) > 0
+    assert (detections.boxes <= [db[0].width, db[0].height] * 2).all()
+
+
+def test_both_networks_start_from_local_files_and_the_transformer_stays_frozen(db, tmp_path):
+    files = {"weights": "test_resnet", "transformer_weights": "test_vit"}
+    states = {name: timm.create_model(name).state_dict() for name in files.values()}
+    for name, state in states.items():
+        safetensors.torch.save_file(state, tmp_path / f"{name}.safetensors")
+    offline = {flag: tmp_path / f"{name}.safetensors" for flag, name in files.items()}
+    roikit.train(db, out=tmp_path / "run", steps=2, **TINY_DINO | offline)
+    name = "blocks.5.mlp.fc2.weight"
+    stored = tensors(tmp_path / "run")[f"backbone.transformer.vit.{name}"]
+    assert torch.equal(stored, states["test_vit"][name])
+
+    retrained = roikit.train(db, out=tmp_path / "next", steps=1, weights=tmp_path / "run")
+    assert retrained.predictor.network.settings.backbone.transformer == "test_vit"
+    wrong = offline | {"transformer_weights": offline["weights"]}
+    with pytest.raises(roikit.DataError, match=r"resnet\.safetensors: .* do not fit test_vit"):
+        roikit.train(db, out=tmp_path / "wrong", steps=1, **TINY_DINO | wrong)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"transformer": "resnet18"}, "not a plain ViT"),
+        ({"transformer": "nonsense"}, "no network called"),
+        ({"neck": "pyramid"}, "needs the merge neck"),
+        ({"preset": "fast", "transformer": "", "cached_views": 1}, "with a transformer"),
+    ],
+)
+def test_what_cannot_work_is_refused(db, tmp_path, changes, cause):
+    with pytest.raises(roikit.SettingsError, match=cause):
+        roikit.train(db, out=tmp_path, steps=1, **TINY_DINO | changes)
+
+
+def test_the_transformer_gets_pixels_normalised_its_own_way():
+    inputs = InputSettings()
+    transformer = Transformer(BackboneSettings(transformer="test_vit"), inputs)
+    pixels = 255 * torch.rand(1, 32, 48, 3)
+    normalised = (pixels - torch.tensor(inputs.pixel_mean)) / torch.tensor(inputs.pixel_std)
+    expected = transformer.vit.forward_features(pixels.permute(0, 3, 1, 2) / 127.5 - 1)[:, 1:]
+    actual = transformer(normalised.permute(0, 3, 1, 2)).flatten(2).transpose(1, 2)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+def test_feature_dropout_keeps_the_tokens_mean_and_sometimes_drops_the_trunk():
+    settings = apply(BackboneSettings(), {"transformer": "test_vit", "feature_dropout": 0.2})
+    rngs = [np.random.default_rng(seed) for seed in range(400)]
+    tokens, stage = drop_features([torch.ones(400, 50, 1, 1)] * 2, settings, rngs)
+    assert tokens.unique().tolist() == [0, 1.25]
+    assert tokens.mean() == pytest.approx(1, abs=0.02)
+    assert (stage.flatten(1).sum(dim=1) == 0).float().mean() == pytest.approx(0.3, abs=0.06)
+
+
+def test_a_default_that_cannot_be_downloaded_gives_way_to_fast(db, tmp_path, monkeypatch, capsys):
+    fetch = pretrained.fetch
+
+    def without_dinov2(name, *flag):
+        if "dinov2" in name:
+            raise pretrained.DownloadError("cannot download it")
+        return fetch(name, *flag)
+
+    monkeypatch.setattr(pretrained, "fetch", without_dinov2)
+    roikit.train(db[:1], out=tmp_path, steps=2, validations=0, image_size=64)
+    assert "Preset fast" in (err := capsys.readouterr().err) and "cannot download it" in err
+    with pytest.raises(roikit.RoikitError, match="cannot download it"):
+        roikit.train(db, out=tmp_path / "insisted", steps=2, preset="dino")
+
+
+def test_a_subset_keeps_every_class_and_is_what_the_model_has_seen(shapes, tmp_path, capsys):
+    db = roikit.load(shapes, "train")
+    roikit.train(db, out=tmp_path, steps=1, train_images=4, **TINY | {"validations": 0})
+    assert "Training on 4 of 20 images" in capsys.readouterr().err
+    digests = tensors(tmp_path)["provenance.trained_on"].numpy()
+    used = db[np.isin(roikit.roidb.provenance.digests(db.paths), digests)]
+    assert (len(used), set(used.objects.labels)) == (4, {0, 1, 2, 3})
