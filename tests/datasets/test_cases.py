@@ -1,4 +1,4 @@
-"""Each folder of tests/cases holds one kind of real-world fault, with its right result."""
+"""Each folder of tests/cases and tests/exports holds one real-world input, with its right result."""
 
 import json
 import shutil
@@ -10,7 +10,11 @@ import pytest
 import roikit
 
 CASES = Path(__file__).parents[1] / "cases"
-EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
+EXPECTED = {
+    name: case | {"folder": folder / name}
+    for folder in (CASES, CASES.with_name("exports"))
+    for name, case in json.loads((folder / "expected.json").read_text(encoding="utf-8")).items()
+}
 
 
 def cases_with(outcome):
@@ -32,7 +36,7 @@ def assert_as_expected(db, case):
 @pytest.mark.parametrize("name", cases_with("loads"))
 def test_case_loads(name, tmp_path):
     case = EXPECTED[name]
-    db = roikit.load(shutil.copytree(CASES / name, tmp_path / "data"), case["split"])
+    db = roikit.load(shutil.copytree(case["folder"], tmp_path / "data"), case["split"])
     assert_as_expected(db, case)
 
     warnings = "\n".join(map(str, db.warnings))
@@ -54,7 +58,7 @@ def test_case_loads(name, tmp_path):
 @pytest.mark.parametrize("name", cases_with("refused"))
 def test_case_is_refused(name, tmp_path):
     case = EXPECTED[name]
-    folder = shutil.copytree(CASES / name, tmp_path / "data")
+    folder = shutil.copytree(case["folder"], tmp_path / "data")
     with pytest.raises(roikit.DataError) as refusal:
         for record in roikit.load(folder, case["split"]):
             record.image()

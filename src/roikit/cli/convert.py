@@ -1,4 +1,4 @@
-"""Write a clean copy of a dataset, with its boxes as VOC, COCO or YOLO labels."""
+"""Write a clean copy of a dataset, as VOC, COCO, YOLO, LabelMe or Label Studio labels."""
 
 import argparse
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import get_args
 
 from roikit.cli import flags
 from roikit.errors import SettingsError
-from roikit.settings.data import Format, SourceSettings
+from roikit.settings.data import OutputFormat, SourceSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
-    parser.add_argument("--to", required=True, choices=get_args(Format))
+    parser.add_argument("--to", required=True, choices=get_args(OutputFormat))
     parser.add_argument("--split", help="by default every image, each in its own split")
     flags.add_settings(parser, SourceSettings())
 

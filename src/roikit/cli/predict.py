@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, get_args
 
 from roikit.cli import flags
 from roikit.errors import DataError, SettingsError
-from roikit.settings.data import Format
+from roikit.settings.data import OutputFormat
 from roikit.settings.training import ComputeSettings
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("sources", nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", metavar="DIR", help="write pictures and detections.json there")
-    parser.add_argument("--labels", choices=get_args(Format), help="write labels there instead")
+    parser.add_argument(
+        "--labels", choices=get_args(OutputFormat), help="write labels there instead"
+    )
     parser.add_argument("--csv", metavar="FILE", help="write each image's counts of each class")
     parser.add_argument("--json", action="store_true", help="print the detections as JSON")
     parser.add_argument(

@@ -25,7 +25,7 @@ class Label(NamedTuple):
 
 @dataclass(slots=True)
 class ImageAnnotation:
-    """One image's labels, and the errors met in reading them."""
+    """One image's labels, and the problems met in reading them."""
 
     source: Path  # the label file
     name: str  # the image, as that file names it
@@ -35,8 +35,10 @@ class ImageAnnotation:
     size: Size | None = None  # as declared
     is_implied: bool = False  # there is no label file, and the format takes that for a background
     shares_file: bool = False  # the label file covers many images, so messages must name this one
+    split: str | None = None  # if the label file gives each image one
     labels: list[Label] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
 
     def problem(self, kind: str, message: str, box: Corners | None = None) -> Problem:
         prefix = f"{self.name}: " if self.shares_file else ""
@@ -45,6 +47,12 @@ class ImageAnnotation:
 
     def add_error(self, kind: str, message: str) -> None:
         self.errors.append(self.problem(kind, message))
+
+    def add_warning(self, kind: str, message: str) -> None:
+        self.warnings.append(self.problem(kind, message))
+
+    def skip_shape(self, place: str, shape: str) -> None:
+        self.add_warning("skipped-shape", f"{place} is {shape}, which gives no box")
 
 
 @dataclass

@@ -23,11 +23,12 @@ class LoadResult(NamedTuple):
 
 def assemble(selected: AnnotationSet, classes: ClassList, with_images: bool) -> LoadResult:
     """Repair each image's labels, leave out the dropped classes, and build the RoiDB."""
-    errors, warnings = list(selected.errors), [*selected.warnings, *classes.warnings]
+    errors, warnings = list(dict.fromkeys(selected.errors)), [*selected.warnings, *classes.warnings]
     repair_labels = repair.repair_with_image if with_images else repair.repair_without_image
     paths, image_ids, sizes, counts = [], [], [], []
     labels: list[Label] = []
     for annotation in track(_deduplicate(selected.annotations), "Reading image sizes"):
+        warnings += annotation.warnings
         try:
             size, repaired = repair_labels(annotation, warnings)
         except DataError as error:

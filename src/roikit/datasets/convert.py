@@ -16,7 +16,7 @@ from roikit.datasets.discovery.splits import canonical_split
 from roikit.datasets.formats import writable_format
 from roikit.errors import DataError
 from roikit.roidb import RoiDB
-from roikit.settings.data import Format
+from roikit.settings.data import OutputFormat
 from roikit.utils.console import track
 from roikit.utils.files import as_file_name
 
@@ -39,7 +39,7 @@ def load_splits(dataset: Dataset, split: str | None) -> dict[str, RoiDB]:
     return splits | {_NO_SPLIT: unassigned} if unassigned else splits
 
 
-def convert(splits: Mapping[str, RoiDB], out: Path, to: Format) -> list[str]:
+def convert(splits: Mapping[str, RoiDB], out: Path, to: OutputFormat) -> list[str]:
     """Copy the images to `out` and write their labels. Returns notes on what changed."""
     writer = writable_format(to)
     if out.exists() and any(out.iterdir()):

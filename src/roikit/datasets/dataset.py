@@ -56,6 +56,7 @@ class Dataset:
         def parse() -> CacheEntry:
             sources = self._layout.sources
             selected = self._select_sources(sources) if split is None else self._select_split(split)
+            selected.warnings += self._layout.warnings
             classes = ClassList(self._parsed.values(), self.settings)
             return pack(assemble(selected, classes, with_images))
 
@@ -100,10 +101,12 @@ class Dataset:
         return names
 
     def _select_split(self, split: str) -> AnnotationSet:
-        sources, split_lists = self._layout
+        sources, split_lists, _ = self._layout
         names = self._resolve_split(split)
+        # A list overrides the folder of its name, unless the dataset declares both.
         unlisted = [name for name in names if name not in split_lists]
-        selected = self._select_sources([source for source in sources if source.split in unlisted])
+        own = [s for s in sources if s.split in (names if s.is_declared else unlisted)]
+        selected = self._select_sources(own)
         if list_files := [file for name in names for file in split_lists.get(name, [])]:
             selected.extend(select_listed(list_files, self._all_annotations, self._location.finder))
             for parsed in self._parsed.values():

@@ -23,6 +23,9 @@ def repair_with_image(annotation: ImageAnnotation, warnings: list[Problem]) -> R
     if annotation.image is None:
         raise DataError([annotation.problem("missing-image", "its image is missing")])
     header = images.read_header(annotation.image)
+    if header.has_more_pages:
+        message = "it has several pages or frames, and only the first is used"
+        warnings.append(Problem("several-pages", str(annotation.image), message))
     ignores_exif = _ignores_exif(annotation, header, warnings)
     size = header.stored_size if ignores_exif else header.size
 

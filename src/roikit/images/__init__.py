@@ -1,5 +1,6 @@
 """Decoding, orienting and resizing images. Sizes here are `(width, height)`."""
 
+from roikit.images.decoding import RARE_SUFFIXES as RARE_SUFFIXES
 from roikit.images.decoding import SUFFIXES as SUFFIXES
 from roikit.images.decoding import Header as Header
 from roikit.images.decoding import decode as decode

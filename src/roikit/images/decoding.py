@@ -19,8 +19,35 @@ from roikit.images.resizing import Size
 from roikit.utils import limits
 from roikit.utils.files import StrPath, atomic_write, unreadable_error
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".avif", ".jp2", ".ppm", ".pgm", ".pnm"),
+)
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "BMP",
+    "TIFF",
+    "WEBP",
+    "PPM",
+    "GIF",
+    "AVIF",
+    "JPEG2000",
+    "QOI",
+    "PCX",
+    "TGA",
+)
+
+# What each kind of picture that Pillow cannot decode is called.
+_UNSUPPORTED = {
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
+    **dict.fromkeys((".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"), "camera raw"),
+    **{".jxl": "JPEG XL", ".dcm": "DICOM", ".exr": "OpenEXR", ".psd": "Photoshop", ".svg": "SVG"},
+}
+_HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
+
+# These count only where labels name them: they often lie beside a converted copy.
+RARE_SUFFIXES = (".gif", ".tga", ".pcx", ".qoi", ".pbm", ".j2k", *_UNSUPPORTED)
 
 # The transform that makes stored pixels upright, for each value of the EXIF orientation tag.
 _EXIF_ORIENTATIONS = {
@@ -48,6 +75,7 @@ class Header:
     stored_size: Size  # before the EXIF orientation is applied
     orientation: int  # the EXIF tag, 1 to 8
     mode: str  # Pillow's, such as RGB
+    has_more_pages: bool = False  # only the first page or frame is decoded
 
     @property
     def size(self) -> Size:
@@ -101,6 +129,9 @@ def _open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     """Opens an image, and converts its decoder's errors to `DataError`."""
     try:
         with Image.open(path, formats=_FORMATS) as image:
+            # A raw file is a TIFF whose first page is a thumbnail.
+            if image.format == "TIFF" and os.path.splitext(path)[1].lower() in _UNSUPPORTED:
+                raise UnidentifiedImageError
             if image.width * image.height > limits.PIXELS_PER_IMAGE:
                 raise Image.DecompressionBombError
             yield image
@@ -108,18 +139,30 @@ def _open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
         message = f"the image has more than the limit of {limits.PIXELS_PER_IMAGE:,} pixels"
         raise DataError.of("too-large", path, message) from None
     except UnidentifiedImageError:
-        raise DataError.of("bad-image", path, "cannot decode it: not an image") from None
+        raise DataError.of("bad-image", path, f"cannot decode it: {_why_unknown(path)}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise unreadable_error(path, error) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise DataError.of("bad-image", path, f"cannot decode the image: {error}") from None
+
+
+def _why_unknown(path: StrPath) -> str:
+    with open(path, "rb") as file:
+        is_heic = file.read(12)[4:].startswith(_HEIC_BRANDS)  # phones also call these .jpg
+    kind = "HEIC" if is_heic else _UNSUPPORTED.get(os.path.splitext(path)[1].lower())
+    if kind is None:
+        return "not an image"
+    return f"{kind} is not supported; convert it to a JPEG or PNG with the same stem"
 
 
 def _header_of(image: Image.Image) -> Header:
     # Asking a PNG for EXIF data that it lacks would decode it, and Pillow orients a TIFF itself.
     has_exif = "exif" in image.info and image.format != "TIFF"
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
-    return Header(image.size, orientation if orientation in _EXIF_ORIENTATIONS else 1, image.mode)
+    orientation = orientation if orientation in _EXIF_ORIENTATIONS else 1
+    # A camera's MPO holds previews of the same picture.
+    has_more_pages = image.format != "MPO" and getattr(image, "is_animated", False)
+    return Header(image.size, orientation, image.mode, has_more_pages)
 
 
 def _decode_simple_jpeg(path: StrPath, min_size: Size | None) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from roikit import images
 from roikit.datasets.formats import writable_format
 from roikit.detections import Detections
 from roikit.roidb import Objects
-from roikit.settings.data import Format
+from roikit.settings.data import OutputFormat
 from roikit.utils.files import atomic_write
 from roikit.viz.drawing import draw_detections
 
@@ -97,7 +97,7 @@ def _escape_cell(name: str) -> str:
 
 @contextmanager
 def label_writer(
-    out: Path, label_format: Format, classes: Sequence[str], relative_paths: Sequence[Path]
+    out: Path, label_format: OutputFormat, classes: Sequence[str], relative_paths: Sequence[Path]
 ) -> Iterator[OutputWriter]:
     """Writes label files for the images at `relative_paths`, and never replaces one."""
     with writable_format(label_format).label_writer(out, classes, relative_paths) as write:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from roikit.settings.options import NOT_EMPTY, Count, Fraction, ImageSide, PositiveCount, option
 
-Format = Literal["voc", "coco", "yolo"]
+OutputFormat = Literal["voc", "coco", "yolo", "labelme", "labelstudio"]
+Format = Literal[OutputFormat, "cvat", "csv", "createml", "kitti", "imagefolder"]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 
 
 @dataclass(frozen=True)
@@ -13,11 +15,14 @@ class SourceSettings:
     format: Format | None = option(None, "the label format, if the folder holds several")
     images: str | None = option(None, "the folder of images, if the layout is unusual")
     labels: str | None = option(None, "the folder or file of labels, if the layout is unusual")
-    names: str | None = option(None, "the file of YOLO class names, if there are several or none")
+    names: str | None = option(None, "the file of class names, if there are several or none")
     data_dir: str = option("data", "where classic names such as voc_2007_test are looked up")
     rename: tuple[str, ...] = option((), "OLD=NEW; classes given the same name are merged")
     drop: tuple[str, ...] = option((), "classes whose objects are removed")
     skip_bad: bool = option(False, "leave out images that have errors, instead of stopping")
+    box_format: BoxFormat | None = option(
+        None, "what a box's numbers are, in CSV or metadata.jsonl"
+    )
 
 
 @dataclass(frozen=True)

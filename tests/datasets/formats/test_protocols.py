@@ -17,7 +17,7 @@ def test_the_settings_name_the_same_formats():
 
 
 def test_a_read_only_format_needs_only_a_title_and_find(tmp_path, monkeypatch):
-    file = write_text(tmp_path / "boxes.tsv", "a.jpg cat 10 8 40 30")
+    file = write_text(tmp_path / "boxes.tab", "a.jpg cat 10 8 40 30")
     write_image(tmp_path / "a.jpg")
 
     def find(location):

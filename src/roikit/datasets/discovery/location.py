@@ -4,6 +4,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.finder import ImageFinder
 from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError
@@ -27,11 +28,23 @@ class DatasetLocation:
         self.root = base.parent if base.name.lower() in _LABEL_FOLDERS else base
         self.image_root = existing_path(settings.images, base) if settings.images else None
         self.names_file = existing_path(settings.names, base) if settings.names else None
+        self.box_format = settings.box_format
         self.finder = ImageFinder(tree, self.image_root or self.root)
 
     @cached_property
     def label_folders(self) -> list[Path]:
         return list(self.tree.walk(self.label_root))
+
+    @cached_property
+    def json_keys(self) -> dict[Path, frozenset[str]]:
+        """The first keys of each JSON file. Several formats ask, and each file is opened once."""
+        files = [file for group in self.label_files(".json").values() for file in group]
+        shared: dict[frozenset[str], frozenset[str]] = {}  # per-image files have the same keys
+        all_keys = map(sniffing.json_keys, files)
+        return {f: shared.setdefault(keys, keys) for f, keys in zip(files, all_keys, strict=True)}
+
+    def is_named_after_image(self, file: Path) -> bool:
+        return self.finder.has_image(file.stem)
 
     def label_files(self, suffix: str) -> dict[Path, list[Path]]:
         """The files with `suffix` that may hold labels, by folder."""

@@ -5,18 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from roikit import boxes
-from roikit.datasets.annotations import AnnotationSet, Corners, Label
+from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label, Units
+from roikit.datasets.discovery import uploads
 from roikit.datasets.discovery.finder import PathIndex, fold_case
 from roikit.datasets.discovery.location import DatasetLocation
-from roikit.errors import DataError
+from roikit.errors import DataError, Problem
 from roikit.images import Size
-from roikit.roidb import Objects, RoiDB
+from roikit.roidb import Objects, RoiDB, class_names
 from roikit.utils.files import write_text
 
 WriteImage = Callable[[Path, Size, Objects], None]  # writes the labels of the image at that path
@@ -31,6 +32,7 @@ class LabelSource:
     path: Path
     split: str | None  # as the dataset spells it, such as "valid" or "train2017"
     read: Callable[[], AnnotationSet]
+    is_declared: bool = False  # a config puts it in the split, beside any lists of images
 
 
 class Layout(NamedTuple):
@@ -38,6 +40,7 @@ class Layout(NamedTuple):
 
     sources: list[LabelSource]
     split_lists: dict[str, list[Path]]
+    warnings: Sequence[Problem] = ()  # about the layout itself, so they hold for every split
 
     @property
     def splits(self) -> list[str]:
@@ -58,7 +61,7 @@ class LabelFormat(Protocol):
     TITLE: str  # its name in messages
 
     def find(self, location: DatasetLocation) -> Layout:
-        """The label sources in this format, if any. Each is parsed only when it is read."""
+        """The label sources in this format, if any. A fault in one is raised when it is read."""
 
 
 @runtime_checkable
@@ -121,6 +124,26 @@ def parse_number(value: object, field: str) -> float:
     return number
 
 
+def parse_four_numbers(values: object, field: str) -> Corners:
+    if not isinstance(values, list) or len(values) != 4:
+        raise ValueError(f"{field} must be four numbers, but is {values!r:.60}")
+    first, second, third, fourth = (parse_number(value, f"a value of {field}") for value in values)
+    return first, second, third, fourth
+
+
+def parse_name(value: object, field: str) -> str:
+    """The name of a class or an image, from text or a number. The `ValueError` names the field."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not id_key(value):
+        raise ValueError(f"{field} is missing")
+    return id_key(value)
+
+
+def shared_file_annotation(file: Path, name: str, units: Units = "pixels") -> ImageAnnotation:
+    """An annotation with no labels yet, for one of a file's images. Its id is the image's stem."""
+    stem = PureWindowsPath(uploads.unescaped(name)).stem
+    return ImageAnnotation(file, name, stem, units, shares_file=True)
+
+
 def parse_flag(value: object, field: str) -> bool:
     word = str(value).strip().lower()
     if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
@@ -139,7 +162,7 @@ def parse_size(width: object, height: object) -> Size | None:
     return size if 0 < min(size) <= max(size) < 2**31 else None
 
 
-def _to_labels(objects: Objects, classes: Sequence[str]) -> list[Label]:
+def to_labels(objects: Objects, classes: Sequence[str]) -> list[Label]:
     rows = zip(*(column.tolist() for column in objects), strict=True)
     return [Label(classes[label], tuple(box), *rest) for box, label, *rest in rows]
 
@@ -147,12 +170,35 @@ def _to_labels(objects: Objects, classes: Sequence[str]) -> list[Label]:
 def labelled_images(db: RoiDB) -> Iterator[tuple[Path, Size, list[Label]]]:
     """Each image's path, size and labels."""
     for row, path in enumerate(db.paths):
-        yield Path(path), db.size_of(row), _to_labels(db.objects_of(row), db.classes)
+        yield Path(path), db.size_of(row), to_labels(db.objects_of(row), db.classes)
 
 
 def count_mask_areas(objects: Objects) -> int:
     """How many objects have an area that is not their box's."""
     return int((~np.isclose(objects.areas, boxes.area(objects.boxes), rtol=1e-3)).sum())
+
+
+def count_flag_losses(db: RoiDB) -> dict[str, int]:
+    """The export losses of a format that holds nothing but boxes and classes."""
+    return {
+        "crowd objects become ordinary ones": db.objects.crowd.sum(),
+        "difficult objects become ordinary ones": db.objects.difficult.sum(),
+        "mask areas are left out": count_mask_areas(db.objects),
+    }
+
+
+def count_undeclared_class_losses(db: RoiDB) -> dict[str, int]:
+    """The export losses of a format that has no list of classes."""
+    used = sorted((db.classes[k] for k in np.unique(db.objects.labels)), key=class_names.key)
+    return {
+        "classes with no objects are left out": len(db.classes) - len(used),
+        "classes will be read in alphabetical order": len(used) if used != list(db.classes) else 0,
+    }
+
+
+def printable(text: str) -> str:
+    """`text` without the control characters that XML cannot hold."""
+    return "".join(letter if letter.isprintable() else "_" for letter in text)
 
 
 def per_image_writer(
@@ -162,7 +208,7 @@ def per_image_writer(
     check_no_overwrite((out / path).with_suffix(suffix) for path in paths)
 
     def write(path: Path, size: Size, objects: Objects) -> None:
-        text = encode(path, size, _to_labels(objects, classes))
+        text = encode(path, size, to_labels(objects, classes))
         write_text((out / path).with_suffix(suffix), text)
 
     return nullcontext(write)

@@ -9,31 +9,43 @@ from pathlib import Path
 from typing import Any
 
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
+from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import find_split_lists, split_from_path
-from roikit.datasets.formats import base
+from roikit.datasets.formats import base, coco_results, shapes
 from roikit.datasets.formats.base import LabelSource, Layout, WriteImage, id_key
+from roikit.datasets.formats.json_files import JsonObject, read_json
 from roikit.errors import DataError, Problem
 from roikit.images import Size
-from roikit.roidb import Objects, RoiDB, class_names
+from roikit.roidb import Objects, RoiDB
 from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import StrPath, read_bytes, unreadable_error, write_text
+from roikit.utils.files import read_bytes, write_text
 
 TITLE = "COCO"
 IMAGE_FOLDER = "images/{split}"
 
-JsonObject = dict[str, Any]
 _USUAL_NAME = re.compile(r"instances.*|.*\.coco", re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+# These mark LabelMe, Label Studio and CreateML, which may have "annotations" too.
+_FOREIGN_KEYS = {
+    "shapes",
+    "imageData",
+    "result",
+    "predictions",
+    "lead_time",
+    "original_width",
+    "coordinates",
+}
 _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 
 
 def find(location: DatasetLocation) -> Layout:
     """The COCO instance files; empty if there are none."""
-    files = [file for group in location.label_files(".json").values() for file in group]
+    files = [
+        file for file, keys in location.json_keys.items() if _looks_like_coco(file, keys, location)
+    ]
     if location.file is None:
-        files = [file for file in files if _looks_like_coco(file)]
         files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     sources = []
     for file in files:
@@ -43,35 +55,17 @@ def find(location: DatasetLocation) -> Layout:
     return Layout(sources, find_split_lists(location.tree, location.root) if use_lists else {})
 
 
-def _looks_like_coco(file: Path) -> bool:
-    if _USUAL_NAME.fullmatch(file.stem):
-        return True
-    try:
-        with file.open("rb") as stream:
-            head = stream.read(16384).replace(b"\0", b"")
-    except OSError as error:
-        raise unreadable_error(file, error) from None
+def _looks_like_coco(file: Path, keys: frozenset[str], location: DatasetLocation) -> bool:
+    if keys & _FOREIGN_KEYS and not keys & {"file_name", "bbox", "categories"}:
+        return False
+    if location.file is not None or _USUAL_NAME.fullmatch(file.stem):
+        return True  # so that a fault in it is reported
+    head = sniffing.head(file).encode()
     sections = set(_SECTION.findall(head)) if head.find(b"{") < head.find(b"[") else set()
     if sections == {b"categories"}:  # a long list of them, or all that Label Studio's notes hold
         whole = read_bytes(file, limits.JSON_FILE_BYTES).replace(b"\0", b"")
         return len(set(_SECTION.findall(whole))) > 1
     return bool(sections)
-
-
-def read_json(file: StrPath) -> Any:
-    """The parsed file without its masks, which would take most of the memory."""
-    try:
-        return json.loads(read_bytes(file, limits.JSON_FILE_BYTES), object_hook=_drop_mask)
-    except RecursionError:
-        raise DataError.of("too-large", file, "the JSON is nested too deeply") from None
-    except ValueError as error:
-        raise DataError.of("bad-json", file, f"cannot parse the JSON: {error}") from None
-
-
-def _drop_mask(record: JsonObject) -> JsonObject:
-    if "bbox" in record:
-        record.pop("segmentation", None)
-    return record
 
 
 def _read_file(file: Path, split: str | None, location: DatasetLocation) -> AnnotationSet:
@@ -140,18 +134,20 @@ def _parse_label(record: JsonObject, names: dict[str, str]) -> Label:
         raise ValueError(f"category_id {category_id!r:.40} is not among the declared categories")
     return Label(
         names[id_key(category_id)],
-        _parse_bbox(record.get("bbox")),
+        _parse_box(record),
         difficult=base.parse_flag(record.get("difficult", 0), "difficult"),
         crowd=base.parse_flag(record.get("iscrowd", 0), "iscrowd"),
         area=area if isinstance(area, int | float) and 0 < area < 1e18 else None,
     )
 
 
-def _parse_bbox(bbox: object) -> Corners:
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise ValueError(f"bbox must be [x, y, width, height], but is {bbox!r:.60}")
-    x, y, width, height = (base.parse_number(value, "a value of bbox") for value in bbox)
-    return x, y, x + width, y + height
+def _parse_box(record: JsonObject) -> Corners:
+    """The box. CVAT writes it as it was before its turn, with the angle among the attributes."""
+    box = shapes.to_corners(base.parse_four_numbers(record.get("bbox"), "bbox"), "xywh")
+    attributes = record.get("attributes")
+    if not isinstance(attributes, dict) or not attributes.get("rotation"):
+        return box
+    return shapes.around_rotated(box, base.parse_number(attributes["rotation"], "rotation"))
 
 
 def _category_ids(categories: list[JsonObject], used: set[str]) -> dict[str, int | str]:
@@ -186,7 +182,7 @@ def count_export_losses(db: RoiDB) -> dict[str, int]:
 
 def _encode(db: RoiDB) -> str:
     image_ids = _integer_ids(db.image_ids)
-    category_ids = dict(zip(db.classes, _integer_ids(db.category_ids), strict=True))
+    category_ids = dict(zip(db.classes, _category_ids_from_1(db), strict=True))
     images: list[JsonObject] = []
     records: list[JsonObject] = []
     for image_id, (path, size, labels) in zip(image_ids, base.labelled_images(db), strict=True):
@@ -208,6 +204,13 @@ def _encode(db: RoiDB) -> str:
     return json.dumps(document)
 
 
+def _category_ids_from_1(db: RoiDB) -> Sequence[int | str]:
+    """The classes' ids, but never 0, which most trainers take for the background."""
+    ids = list(map(int, _integer_ids(db.category_ids)))
+    shift = max(1 - min(ids, default=1), 0)
+    return [key + shift for key in ids]
+
+
 def _integer_ids(ids: Sequence[int | str]) -> Sequence[int | str]:
     """`ids` if they are distinct integers, or else 1, 2, 3, ..."""
     usable = all(type(key) is int for key in ids) and len(set(ids)) == len(ids)
@@ -219,21 +222,4 @@ def is_results(path: Path) -> bool:
 
 
 def read_results(path: Path, db: RoiDB) -> Iterator[base.StoredDetection]:
-    records = read_json(path)
-    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        message = "COCO results are a list of objects with image_id, category_id, bbox and score"
-        raise DataError.of("bad-results", path, message)
-    lookup = base.ImageLookup(db)
-    labels = {class_names.key(name): label for label, name in enumerate(db.classes)}
-    labels |= {id_key(key): label for label, key in enumerate(db.category_ids)}
-    for count, record in enumerate(records, 1):
-        try:
-            category = id_key(record.get("category_id"))
-            label = labels.get(category, labels.get(class_names.key(category)))
-            if label is None:
-                raise ValueError(f"category_id {category:.40} is no id or name of a class here")
-            image_index = lookup.index(record.get("image_id"))
-            score = base.parse_number(record.get("score"), "score")
-            yield base.StoredDetection(image_index, label, score, _parse_bbox(record.get("bbox")))
-        except ValueError as error:
-            raise DataError.of("bad-results", path, f"result {count}: {error}") from None
+    return coco_results.read(path, db)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from lxml import etree
 from lxml.builder import E
 
 from roikit import boxes, images
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
+from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.discovery.tree import FileTree
@@ -41,6 +41,8 @@ def find(location: DatasetLocation) -> Layout:
 
 def _looks_like_voc(file: Path, location: DatasetLocation) -> bool:
     try:
+        if sniffing.xml_tags(file)[:1] == ["annotations"]:  # CVAT's, which may be huge
+            return False
         return _tag(parse_xml(file)) == "annotation"
     except DataError:  # a broken file counts if an image has its name, so that it is reported
         return file == location.file or bool(location.finder.candidates(file.stem))
@@ -111,15 +113,23 @@ def _parse_object(element: Element) -> list[Label]:
     labels = []
     for box in map(children_by_tag, box_elements(element)):
         x1, y1, x2, y2 = (base.parse_number(text_of(box.get(tag)), tag) for tag in _CORNER_TAGS)
-        labels.append(Label(name, (x1, y1, x2, y2), difficult))
+        labels.append(Label(name, _refined((x1, y1, x2, y2), fields.get("subpixel")), difficult))
     return labels
 
 
-def parse_xml(file: Path) -> Element:
+def _refined(corners: Corners, subpixel: Element | None) -> Corners:
+    """The fractional corners that roikit wrote beside a box, unless it was edited since."""
+    if subpixel is None:
+        return corners
+    exact = base.parse_four_numbers(text_of(subpixel).split(), "subpixel")
+    return exact if _whole_corners(exact) == list(corners) else corners
+
+
+def parse_xml(file: Path, limit: int = limits.LABEL_FILE_BYTES) -> Element:
     """The root element. Entities are neither expanded nor fetched, so none may be used."""
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
-        root = etree.fromstring(read_bytes(file).lstrip(), parser)
+        root = etree.fromstring(read_bytes(file, limit).lstrip(), parser)
     except etree.XMLSyntaxError as error:
         raise DataError.of("bad-xml", file, f"cannot parse the XML: {error.msg}") from None
     if next(root.iter(etree.Entity), None) is not None:
@@ -169,12 +179,10 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:
-    used = sorted((db.classes[k] for k in np.unique(db.objects.labels)), key=class_names.key)
     return {
         "crowd objects become difficult ones": db.objects.crowd.sum(),
         "boxes thinner than a pixel are widened": (boxes.sides(db.objects.boxes) < 1).any(1).sum(),
-        "classes with no objects are left out": len(db.classes) - len(used),
-        "classes will be read in alphabetical order": len(used) if used != list(db.classes) else 0,
+        **base.count_undeclared_class_losses(db),
         "mask areas are left out": base.count_mask_areas(db.objects),
     }
 
@@ -182,21 +190,26 @@ def count_export_losses(db: RoiDB) -> dict[str, int]:
 def encode(image: Path, size: images.Size, labels: Iterable[Label]) -> str:
     """The text of one image's XML file."""
     size_element = E.size(E.width(str(size[0])), E.height(str(size[1])), E.depth("3"))
-    root = E.annotation(E.filename(_printable(image.name)), size_element)
+    root = E.annotation(E.filename(base.printable(image.name)), size_element)
     for label in labels:
         x1, y1, x2, y2 = label.corners
         # A box under one pixel wide is widened, or its corners would read as swapped.
-        corners = zip(_CORNER_TAGS, (x1 + 1, y1 + 1, max(x2, x1 + 1), max(y2, y1 + 1)), strict=True)
-        box = E.bndbox(*(E(tag, f"{round(value, 3):.10g}") for tag, value in corners))
-        name = E.name(_printable(label.name))
+        exact = [round(value, 3) for value in (x1 + 1, y1 + 1, max(x2, x1 + 1), max(y2, y1 + 1))]
+        whole = _whole_corners(exact)
+        box = E.bndbox(*map(E, _CORNER_TAGS, map(str, whole)))
+        name = E.name(base.printable(label.name))
         difficult = E.difficult(str(int(label.difficult or label.crowd)))
-        root.append(E.object(name, E.pose("Unspecified"), E.truncated("0"), difficult, box))
+        element = E.object(name, E.pose("Unspecified"), E.truncated("0"), difficult, box)
+        if whole != exact:  # most readers parse integers, so the fractions go where none looks
+            element.append(E.subpixel(" ".join(f"{value:.10g}" for value in exact)))
+        root.append(element)
     return etree.tostring(root, encoding="unicode", pretty_print=True)
 
 
-def _printable(text: str) -> str:
-    """`text` without the control characters that XML cannot hold."""
-    return "".join(letter if letter.isprintable() else "_" for letter in text)
+def _whole_corners(corners: Sequence[float]) -> list[int]:
+    """The nearest whole pixels, which still span at least one."""
+    x1, y1, x2, y2 = map(round, corners)
+    return [min(x1, x2), min(y1, y2), x2, y2]
 
 
 def is_results(path: Path) -> bool:

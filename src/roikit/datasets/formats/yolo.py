@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import yaml
@@ -16,135 +17,185 @@ from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.formats import base
 from roikit.datasets.formats.base import LabelSource, Layout
+from roikit.datasets.formats.yolo_config import (
+    PLACEHOLDERS,
+    DataConfig,
+    configs_in_folder,
+    find_config,
+    is_yaml,
+)
+from roikit.datasets.formats.yolo_paths import SplitPath, SplitPaths, label_folder
 from roikit.errors import DataError, Problem
 from roikit.images import Size
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils import limits
-from roikit.utils.console import track
+from roikit.utils.console import track, warn
 from roikit.utils.files import read_bytes, read_text, write_text
-from roikit.utils.yaml_files import read_yaml
 
 TITLE = "YOLO"
 IMAGE_FOLDER = "images/{split}"
 
-_YAML_SUFFIXES = (".yaml", ".yml")
-_CLASS_LISTS = ("classes.txt", "_darknet.labels", "labels.txt", "class_names.txt")
 _NOT_LABELS = re.compile(r"classes|labels|class_names|readme.*|licen[cs]e|notes", re.IGNORECASE)
 _ROW_START = re.compile(rb"^\W*\d[\d.]*([ \t,;]+-?\.?\d\S*?){4}", re.MULTILINE)
 _MAX_COORDINATE = 2  # a box may pass the edge, but a larger value is in pixels
 
 
-class DataConfig:
-    """A data.yaml with class names and splits, or a plain list of names such as classes.txt."""
-
-    def __init__(self, file: Path) -> None:
-        self.file = file
-
-    @cached_property
-    def document(self) -> dict[str, Any]:
-        """The YAML mapping. Values stay text, or a class called `no` would become False."""
-        return read_yaml(self.file, yaml.BaseLoader) if _is_yaml(self.file) else {}
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The class names, by class number."""
-        file = self.file
-        names = self._yaml_names() if _is_yaml(file) else read_text(file).rstrip().splitlines()
-        if len(names) > limits.CLASSES:
-            raise DataError.of("too-large", file, f"more than {limits.CLASSES:,} classes")
-        for number, name in enumerate(names):
-            if not isinstance(name, str) or not name.strip():
-                raise self._error(f"class {number} has no name; a blank line shifts those after it")
-        if not names:
-            raise self._error("it names no classes")
-        return [name.strip() for name in names]
-
-    def split_paths(self) -> list[tuple[str, Path]]:
-        """(split, path) for each declared image folder or image list that exists."""
-        pairs = []
-        for split in filter(canonical_split, self.document):
-            value = self.document[split]
-            for text in value if isinstance(value, list) else [value]:
-                if isinstance(text, str) and (path := self._locate(text)):
-                    pairs.append((split, path))
-        return pairs
-
-    def _locate(self, text: str) -> Path | None:
-        """The longest tail of a path that exists here, since it is often another machine's."""
-        parts = [part for part in text.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-        here, root = self.file.parent, Path(str(self.document.get("path", "")))
-        tails = [Path(*parts[start:]) for start in range(len(parts))]
-        candidates = [folder / tail for tail in tails for folder in (here, here / root.name)]
-        candidates += [here / root / text] if parts else []
-        try:
-            path = next(filter(Path.exists, candidates), None)
-        except (OSError, ValueError):  # no file could have such a name
-            return None
-        return path.resolve() if path and ".." in path.parts else path
-
-    def _yaml_names(self) -> list[Any]:
-        names = self.document.get("names")
-        if isinstance(names, dict):
-            numbers = list(map(str, range(len(names))))
-            if set(names) != set(numbers):
-                raise self._error("the classes under `names` must be numbered 0, 1, 2, ...")
-            names = [names[number] for number in numbers]
-        if not isinstance(names, list):
-            raise self._error("`names` must list the classes")
-        if self.document.get("nc", str(len(names))) != str(len(names)):
-            raise self._error(f"`nc` is not the number of classes under `names`, {len(names)}")
-        return names
-
-    def _error(self, message: str) -> DataError:
-        return DataError.of("bad-names", self.file, message)
+class LabelFolder(NamedTuple):
+    files: list[Path]
+    location: DatasetLocation  # where its images are looked for
+    config: DataConfig | None
 
 
 def find(location: DatasetLocation) -> Layout:
     """The folders of YOLO label files and their splits; empty if there are none."""
-    if location.file is not None and _is_yaml(location.file):
-        location = _follow_yaml(location.file, location)
-    elif location.file is not None and location.file.suffix.lower() != ".txt":
+    if _is_one_label_file(location) and location.label_files(".txt") == {}:
         return Layout([], {})
-    groups = {folder: _label_files(folder, location) for folder in location.label_folders}
-    groups = {folder: files for folder, files in groups.items() if files}
-    if not any(_looks_like_yolo(file) for files in groups.values() for file in files):
+    configs_in = cache(partial(configs_in_folder, location))
+    declared = cache(lambda config: SplitPaths(config, location.tree))
+    config_of = cache(lambda folder: find_config(folder, location, configs_in))
+    folders = {
+        folder: LabelFolder(files, location, config_of(folder))
+        for folder, files in _label_groups(location).items()
+    }
+    darknet_lists = _darknet_lists(list(folders), location) if folders else {}
+    configs = [folder.config for folder in folders.values()] or _lone_config(location, config_of)
+    followed = {c.file: c for c in configs if c and _is_followed(c, location)}
+    for config in followed.values():
+        folders = _outside_folders(config, declared(config), location) | folders
+    if not folders:
         return Layout([], {})
 
-    configs_in = cache(partial(_configs_in, location))
-    sources, split_lists = [], _darknet_lists(list(groups), location)
-    for folder, files in groups.items():
-        config = _find_config(folder, location, configs_in)
-        declared = config.split_paths() if config else []
-        declared_lists: dict[str, list[Path]] = {}
-        for split, path in declared:
-            if path in location.tree.files(path.parent, ".txt"):
-                declared_lists.setdefault(split, []).append(path)
-        split_lists |= declared_lists
-        for name in _folder_splits(folder, declared, location):
-            read = partial(_read_folder, files, name, config, location)
-            sources.append(LabelSource(folder, name, read))
-    return Layout(sources, {} if _is_one_label_file(location) else split_lists)
+    sources, warnings = [], []
+    for folder, (files, own_location, folder_config) in folders.items():
+        paths = declared(folder_config) if folder_config else None
+        if (
+            paths
+            and paths.file in followed
+            and _is_superseded(folder, paths, own_location is location)
+        ):
+            message = (
+                f"{paths.file.name} has its `path` at {paths.root}, so these labels are not read"
+            )
+            warnings.append(Problem("outside-splits", str(folder), message))
+            continue
+        entries = paths.entries if paths else []
+        declared_splits = {entry.split for entry in entries}
+        for name in _folder_splits(folder, entries, location):
+            read = cache(partial(_read_folder, files, name, folder_config, own_location))
+            sources.append(LabelSource(folder, name, read, is_declared=name in declared_splits))
 
-
-def _is_yaml(file: Path | None) -> bool:
-    return file is not None and file.suffix.lower() in _YAML_SUFFIXES
+    split_lists = darknet_lists
+    for config in {c.file: c for c in configs if c}.values():
+        paths = declared(config)
+        split_lists = _with_declared_lists(split_lists, paths.entries)
+        if config.file in followed:
+            warnings += paths.warnings
+            sources += _background_sources(paths, list(sources), location)
+    return Layout(sources, {} if _is_one_label_file(location) else split_lists, warnings)
 
 
 def _is_one_label_file(location: DatasetLocation) -> bool:
-    return location.file is not None and not _is_yaml(location.file)
+    return location.file is not None and not is_yaml(location.file)
 
 
-def _follow_yaml(file: Path, location: DatasetLocation) -> DatasetLocation:
-    """The location of a data.yaml's dataset, whose splits may lie outside the file's folder."""
-    paths = [] if location.image_root else [path for _, path in DataConfig(file).split_paths()]
-    if all(path.is_relative_to(location.root) for path in paths):
-        return location
-    with_labels = (parent for parent in paths[0].parents if (parent / "labels").is_dir())
-    root = next(with_labels, paths[0].parent)
-    root = next(top for top in (root, *root.parents) if all(p.is_relative_to(top) for p in paths))
-    settings = SourceSettings(names=str(location.names_file or file))
-    return DatasetLocation(root, settings, location.tree)
+def _label_groups(location: DatasetLocation) -> dict[Path, list[Path]]:
+    """The label files by folder; none unless one of them has a YOLO row."""
+    groups = {folder: _label_files(folder, location) for folder in location.label_folders}
+    is_yolo = any(_looks_like_yolo(file) for files in groups.values() for file in files)
+    return {folder: files for folder, files in groups.items() if files and is_yolo}
+
+
+def _lone_config(
+    location: DatasetLocation, config_of: Callable[[Path], DataConfig | None]
+) -> list[DataConfig | None]:
+    """The data.yaml of a folder with no labels of its own, since it may lead to some."""
+    if is_yaml(location.file):
+        return [config_of(location.root)]
+    with suppress(DataError):  # it may belong to labels of another format
+        if any(map(is_yaml, location.tree.files(location.root, ""))):
+            config = config_of(location.root)
+            if config and SplitPaths(config, location.tree).entries:
+                return [config]
+    return []
+
+
+def _is_followed(config: DataConfig, location: DatasetLocation) -> bool:
+    """Whether the config says what the dataset is, as the user named no part of it."""
+    if location.image_root or config.file == location.file:
+        return location.image_root is None
+    is_whole = location.file is None and location.label_root == location.root
+    return is_whole and config.file.is_relative_to(location.root)
+
+
+def _is_superseded(folder: Path, paths: SplitPaths, is_local: bool) -> bool:
+    """Whether a label folder lies outside the `path` that a data.yaml has moved its dataset to."""
+    if not is_local or paths.root in (None, paths.file.parent) or not paths.entries:
+        return False
+    tops = [paths.root, *(label_folder(image_folder) for _, image_folder in paths.image_folders)]
+    return not any(top and folder.is_relative_to(top) for top in tops)
+
+
+def _outside_folders(
+    config: DataConfig, paths: SplitPaths, location: DatasetLocation
+) -> dict[Path, LabelFolder]:
+    """The label folders of the entries that lead out of the folder that the user named."""
+    folders = {}
+    for _, image_folder in paths.image_folders:
+        if not image_folder.is_relative_to(location.label_root):
+            settings = SourceSettings(images=str(image_folder))
+            outside = DatasetLocation(label_folder(image_folder), settings, location.tree)
+            for folder, files in _label_groups(outside).items():
+                folders[folder] = LabelFolder(files, outside, config)
+    return folders
+
+
+def _with_declared_lists(
+    split_lists: dict[str, list[Path]], entries: list[SplitPath]
+) -> dict[str, list[Path]]:
+    """The lists that data.yaml names, and those of `split_lists` for splits that it does not."""
+    declared = {canonical_split(entry.split) for entry in entries}
+    lists = {k: files for k, files in split_lists.items() if canonical_split(k) not in declared}
+    for entry in entries:
+        if entry.path.is_file():
+            lists.setdefault(entry.split, []).append(entry.path)
+    return lists
+
+
+def _background_sources(
+    paths: SplitPaths, sources: list[LabelSource], location: DatasetLocation
+) -> list[LabelSource]:
+    """A source for each declared folder of images that has no label files."""
+
+    @cache
+    def labelled_folders() -> set[Path]:
+        annotations = (one for source in sources for one in source.read().annotations)
+        return {annotation.image.parent for annotation in annotations if annotation.image}
+
+    def read(folder: Path) -> AnnotationSet:
+        if folder in labelled_folders():  # by label files that lie in some unusual place
+            return AnnotationSet()
+        message = (
+            f"it has no label files, so its images are backgrounds, as {paths.file.name} lists it"
+        )
+        warning = Problem("background-folder", str(folder), message)
+        return AnnotationSet(
+            list(map(_background, location.tree.images([folder]))), warnings=[warning]
+        )
+
+    # A split with no labels at all, such as a challenge's test set, is not all background.
+    splits, label_folders = {None, *(s.split for s in sources)}, {s.path for s in sources}
+    return [
+        LabelSource(folder, split, partial(read, folder), is_declared=True)
+        for split, top in paths.image_folders
+        if split in splits
+        for folder in (location.tree.walk(top) if split else [top])
+        if label_folder(folder) not in label_folders and location.tree.images([folder])
+    ]
+
+
+def _background(image: Path) -> ImageAnnotation:
+    return ImageAnnotation(image, image.name, image.stem, "normalised", image, is_implied=True)
 
 
 def _label_files(folder: Path, location: DatasetLocation) -> list[Path]:
@@ -152,7 +203,7 @@ def _label_files(folder: Path, location: DatasetLocation) -> list[Path]:
     files = location.tree.files(folder, ".txt")
     if _is_one_label_file(location):
         files = [file for file in files if file == location.file]
-    paired = {file.stem for file in files if location.finder.candidates(file.stem)}
+    paired = {file.stem for file in files if location.is_named_after_image(file)}
     others = {f.stem for f in files if _NOT_LABELS.fullmatch(f.stem) or canonical_split(f.stem)}
     return [f for f in files if f.stem in paired or f.stem not in others] if paired else []
 
@@ -164,38 +215,6 @@ def _looks_like_yolo(file: Path) -> bool:
         return True  # so that the error is reported
 
 
-def _find_config(
-    folder: Path, location: DatasetLocation, configs_in: Callable[[Path], list[DataConfig]]
-) -> DataConfig | None:
-    """The config for a label folder: above it, else anywhere in the dataset, else just outside."""
-    if named := location.names_file or (location.file if _is_yaml(location.file) else None):
-        return DataConfig(named)
-    above = [path for path in (folder, *folder.parents) if path.is_relative_to(location.root)]
-    for folders in (above, location.tree.walk(location.root), location.root.parents[:2]):
-        if configs := [config for searched in folders for config in configs_in(searched)]:
-            longest = max(configs, key=lambda config: (len(config.names), bool(config.document)))
-            for other in configs:  # the other name lists must be prefixes of it
-                if other.names != longest.names[: len(other.names)]:
-                    message = f"{other.file} names the classes differently; choose with --names"
-                    raise DataError.of("ambiguous", longest.file, message)
-            return longest
-    return None
-
-
-def _configs_in(location: DatasetLocation, folder: Path) -> list[DataConfig]:
-    def is_config(name: str) -> bool:
-        if name.lower() in _CLASS_LISTS:  # unless it holds the labels of, say, classes.jpg
-            return not location.finder.candidates(name.rpartition(".")[0])
-        if not name.lower().endswith(_YAML_SUFFIXES):
-            return name.lower().endswith(".names")
-        try:
-            return name.lower().startswith("data") or "names" in DataConfig(folder / name).document
-        except DataError:  # some other program's file
-            return False
-
-    return [DataConfig(folder / n) for n in location.tree.listing(folder).files if is_config(n)]
-
-
 def _darknet_lists(folders: list[Path], location: DatasetLocation) -> dict[str, list[Path]]:
     """The outermost split lists above the labels: Darknet keeps train.txt beside its images."""
     top = Path(os.path.commonpath(folders))
@@ -205,25 +224,15 @@ def _darknet_lists(folders: list[Path], location: DatasetLocation) -> dict[str, 
 
 
 def _folder_splits(
-    folder: Path, declared: list[tuple[str, Path]], location: DatasetLocation
+    folder: Path, entries: list[SplitPath], location: DatasetLocation
 ) -> list[str | None]:
     """The splits that data.yaml puts a label folder in, or else the one that its path names."""
     splits: list[str | None] = [
-        split for split, path in declared if folder.is_relative_to(_label_folder(path, location))
+        entry.split for entry in entries if folder.is_relative_to(label_folder(entry.path))
     ]
     from_path = split_from_path(folder, location.label_root)
-    is_taken = any(canonical_split(split) == canonical_split(from_path) for split, _ in declared)
+    is_taken = any(canonical_split(e.split) == canonical_split(from_path) for e in entries)
     return list(dict.fromkeys(splits)) or [None if is_taken else from_path]
-
-
-def _label_folder(image_folder: Path, location: DatasetLocation) -> Path:
-    """`image_folder` with its last "images" replaced by "labels", if that folder exists."""
-    parts = image_folder.parts
-    for depth in reversed(range(len(location.root.parts), len(parts))):
-        candidate = Path(*parts[:depth], "labels", *parts[depth + 1 :])
-        if parts[depth].lower() == "images" and candidate.is_dir():
-            return candidate
-    return image_folder
 
 
 def _read_folder(
@@ -242,7 +251,7 @@ def _read_folder(
     if not _is_one_label_file(location):  # in YOLO, an image with no label file is background
         labelled = {annotation.image for annotation in annotations if annotation.image}
         parsed.annotations += [
-            ImageAnnotation(image, image.name, image.stem, "normalised", image, is_implied=True)
+            _background(image)
             for image in location.tree.images(sorted({image.parent for image in labelled}))
             if image not in labelled
         ]
@@ -265,17 +274,33 @@ def _read_rows(annotation: ImageAnnotation, config: DataConfig | None) -> None:
         annotation.errors += error.problems
         return
     has_keypoints = config is not None and "kpt_shape" in config.document
+    has_sixth_column = False
     for count, line in enumerate(lines[: 2 * limits.OBJECTS_PER_IMAGE], 1):
-        if words := line.partition("#")[0].split():
+        if words := _split_row(line):
+            has_sixth_column |= len(words) == 6
             try:
-                corners = _parse_box(words[1:5] if has_keypoints else words[1:])
+                corners = _parse_box(words[1:5] if has_keypoints or len(words) == 6 else words[1:])
                 annotation.labels.append(Label(_parse_class(words[0], config), corners))
             except ValueError as error:
                 annotation.add_error("bad-label", f"line {count}: {error}")
                 return
+    if has_sixth_column:
+        message = "its sixth column is taken for a confidence, and ignored; every box is kept"
+        annotation.add_warning("extra-column", message)
     if len(lines) > 2 * limits.OBJECTS_PER_IMAGE:
         message = f"more than the limit of {limits.OBJECTS_PER_IMAGE:,} objects"
         annotation.add_error("too-large", message)
+
+
+def _split_row(line: str) -> list[str]:
+    """A row's values. A comma is a decimal mark if something else parts the values."""
+    row = line.partition("#")[0].strip().rstrip(",;")
+    if "," not in row and ";" not in row:
+        return row.split()
+    words = re.split(r"\s*;\s*|\s+", row)
+    if len(words) >= 5 and not any("," in (word[:1], word[-1:]) for word in words):
+        return [word.replace(",", ".") for word in words]
+    return re.split(r"\s*,\s*|\s+", row)
 
 
 def _parse_class(word: str, config: DataConfig | None) -> str:
@@ -291,7 +316,7 @@ def _parse_class(word: str, config: DataConfig | None) -> str:
 def _parse_box(words: Sequence[str]) -> Corners:
     """The box with this centre and size, or around this polygon."""
     if len(words) < 4 or len(words) % 2:
-        expected = "a class and then x, y, width and height, or a polygon, with spaces between"
+        expected = "a class and then x, y, width and height, or a polygon"
         raise ValueError(f"expected {expected}; found {len(words) + 1} values")
     values = [base.parse_number(word, "a coordinate") for word in words]
     if max(map(abs, values)) > _MAX_COORDINATE:
@@ -309,9 +334,26 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
         for path, size, labels in base.labelled_images(db):
             text = _encode(db.classes, path, size, labels)
             (out / "labels" / split / f"{path.stem}.txt").write_text(text, encoding="utf-8")
-    folders = {name: IMAGE_FOLDER.format(split=name) for name in splits if canonical_split(name)}
-    document = {**folders, "names": dict(enumerate(next(iter(splits.values())).classes))}
-    write_text(out / "data.yaml", yaml.safe_dump(document, allow_unicode=True, sort_keys=False))
+    write_text(out / "data.yaml", _data_yaml(splits))
+
+
+def _data_yaml(splits: Mapping[str, RoiDB]) -> str:
+    """The text of data.yaml. Trainers refuse one without `train` and `val`, so it has both."""
+    folders = {name: IMAGE_FOLDER.format(split=name).rstrip("/") for name in splits}
+    stand_in = folders.get("train") or folders.get("trainval") or next(iter(folders.values()))
+    placeholders = {name: stand_in for name in ("train", "val") if name not in folders}
+    document: dict[str, object] = {k: text for k, text in folders.items() if canonical_split(k)}
+    document |= placeholders | {"names": dict(enumerate(next(iter(splits.values())).classes))}
+    text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
+    if placeholders:
+        warn(
+            f"data.yaml needs {' and '.join(placeholders)}, so it repeats {stand_in}; split the images before you trust another trainer's scores"
+        )
+        text += (
+            "# The dataset has no such splits. roikit ignores these entries until you edit them.\n"
+        )
+        text += yaml.safe_dump({PLACEHOLDERS: placeholders})
+    return text
 
 
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
@@ -324,11 +366,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:
-    return {
-        "crowd objects become ordinary ones": db.objects.crowd.sum(),
-        "difficult objects become ordinary ones": db.objects.difficult.sum(),
-        "mask areas are left out": base.count_mask_areas(db.objects),
-    }
+    return base.count_flag_losses(db)
 
 
 def _encode(classes: Sequence[str], _image: Path, size: Size, labels: Iterable[Label]) -> str:

@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from roikit.datasets.classic import ClassicName
-from roikit.datasets.formats.coco import read_json
+from roikit.datasets.formats.json_files import read_json
 from roikit.errors import DataError
 from roikit.legacy.box_ops import to_edges, xyxy_to_xywh
 from roikit.legacy.config import cfg

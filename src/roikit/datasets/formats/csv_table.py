@@ -1,0 +1,164 @@
+"""CSV: a row for each box, under any usual header or, as keras-retinanet has it, under none."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
+from roikit.datasets.discovery import sniffing
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.formats import base, box_format, class_lists, csv_columns, sources
+from roikit.datasets.formats.base import Layout
+from roikit.datasets.formats.csv_columns import Columns
+from roikit.errors import DataError, Problem
+from roikit.utils import limits
+from roikit.utils.files import read_text
+
+TITLE = "CSV"
+
+_DELIMITERS = ",;\t| "
+_ONLY_CLASS = "object"
+_THOUSANDS = re.compile(r"-?[1-9]\d?[.,]\d{3}")
+_DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
+
+
+def find(location: DatasetLocation) -> Layout:
+    """The tables of boxes; empty if there are none."""
+    suffixes = (".csv", ".tsv", ".txt") if location.file else (".csv", ".tsv")
+    groups = [group for suffix in suffixes for group in location.label_files(suffix).values()]
+    by_convention: dict[box_format.Convention, dict[Path, AnnotationSet]] = defaultdict(dict)
+    for file in (file for group in groups for file in group):
+        if dialect := _sniff(file):
+            delimiter, columns = dialect
+            parse = partial(_parse_file, delimiter=delimiter, columns=columns)
+            convention = columns.convention if columns else "xyxy"
+            by_convention[convention] |= sources.parse_files([file], parse)
+    for convention, group in by_convention.items():
+        box_format.settle(group, convention, location.box_format)
+    parsed = {file: one for group in by_convention.values() for file, one in group.items()}
+    class_lists.name_numbered_classes(parsed, location)
+    return sources.file_layout(parsed, location)
+
+
+def _sniff(file: Path) -> tuple[str, Columns | None] | None:
+    """The delimiter and the columns, if it is a table of boxes; no columns if they are unclear."""
+    lines = sniffing.head(file).splitlines()
+    for line in lines:
+        for delimiter in _DELIMITERS:
+            cells = [cell.strip() for cell in next(_reader(line, delimiter, strict=False), [])]
+            if columns := csv_columns.from_header(cells):
+                return delimiter, columns
+            kinds = csv_columns.cell_kinds(cells)
+            if "i" in kinds and kinds.count("n") >= 4:  # a row of data, so there is no header
+                if line is not lines[0] and not _starts_with_image(lines, delimiter):
+                    return None  # some other table, under a header of its own
+                return delimiter, csv_columns.from_row(cells)
+    backgrounds = [re.fullmatch(r"[^,]+\.\w+,{5}", line.strip()) for line in lines if line.strip()]
+    if backgrounds and backgrounds[0]:
+        return ",", csv_columns.from_row(["a.jpg", "0", "0", "1", "1", _ONLY_CLASS])
+    return None
+
+
+def _starts_with_image(lines: list[str], delimiter: str) -> bool:
+    """Whether the first full row names an image, which a header does not."""
+    rows = (next(_reader(line, delimiter, strict=False), []) for line in lines)
+    kinds = (csv_columns.cell_kinds([cell.strip() for cell in row]) for row in rows)
+    return "i" in next((kind for kind in kinds if "i" in kind or len(kind) > 4), "")
+
+
+def _reader(text: str, delimiter: str, strict: bool) -> Iterator[list[str]]:
+    stream = io.StringIO(text, newline="")
+    return csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _read_rows(file: Path, delimiter: str, columns: Columns) -> list[tuple[int, list[str]]]:
+    """The number and the cells of each row of data: no titles, headers, comments or blanks."""
+    rows: list[tuple[int, list[str]]] = []
+    number, has_started = 0, False
+    try:
+        reader = _reader(read_text(file, limits.JSON_FILE_BYTES), delimiter, strict=True)
+        for number, row in enumerate(reader, 1):
+            cells = [cell.strip() for cell in row]
+            if has_started and cells == columns.header:
+                continue  # files were joined, headers and all
+            if not has_started and columns.header:
+                has_started = csv_columns.from_header(cells) is not None
+                continue
+            if not has_started or (cells and cells[0].startswith("#")):
+                if "i" not in csv_columns.cell_kinds(cells):
+                    continue
+                has_started = True
+            if any(cells):
+                rows.append((number, cells))
+    except csv.Error as error:
+        raise DataError.of("bad-csv", file, f"row {number + 1}: cannot parse it: {error}") from None
+    return rows
+
+
+def _parse_file(file: Path, delimiter: str, columns: Columns | None) -> AnnotationSet:
+    if columns is None:
+        example = "filename,xmin,ymin,xmax,ymax,class"
+        message = f"nothing says which column is which; add a header such as {example}"
+        raise DataError.of("ambiguous", file, message)
+    rows = _read_rows(file, delimiter, columns)
+    has_decimal_commas = _has_decimal_commas(rows, columns)
+    num_columns = len(columns.header or columns.index)
+    parsed = AnnotationSet()
+    by_image: dict[tuple[str, str], ImageAnnotation] = {}
+    for number, cells in rows:
+        row = {name: cells[k] if k < len(cells) else "" for name, k in columns.index.items()}
+        if not row["image"]:
+            parsed.errors.append(Problem("bad-label", str(file), f"row {number} names no image"))
+            continue
+        key = row["image"], row.get("split", "").lower()
+        if (annotation := by_image.get(key)) is None:
+            annotation = by_image[key] = base.shared_file_annotation(file, row["image"])
+            annotation.size = base.parse_size(row.get("width"), row.get("height"))
+            annotation.split = key[1] or None
+        try:
+            if any(cells[num_columns:]):
+                raise ValueError(
+                    f"it has more than {num_columns} cells; is a {delimiter!r} unquoted?"
+                )
+            if row.get("class") or any(row[name] for name in columns.box):  # else a background
+                annotation.labels.append(_parse_label(row, columns, has_decimal_commas))
+        except ValueError as error:
+            annotation.add_error("bad-label", f"row {number}: {error}")
+    parsed.annotations = list(by_image.values())
+    if "class" not in columns.index:
+        message = f"no column is called class or label, so every box is an {_ONLY_CLASS!r}"
+        parsed.warnings.append(Problem("no-class-names", str(file), message))
+    return parsed
+
+
+def _has_decimal_commas(rows: list[tuple[int, list[str]]], columns: Columns) -> bool:
+    """Whether some coordinate has a comma that cannot be a thousands separator."""
+    indices = [columns.index[name] for name in columns.box]
+    values = (cells[k] for _, cells in rows for k in indices if k < len(cells) and "," in cells[k])
+    return any(_DECIMAL_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in values)
+
+
+def _parse_label(row: dict[str, str], columns: Columns, has_decimal_commas: bool) -> Label:
+    if len(columns.box) == 1:
+        texts = re.split(r"[\s,;]+", row["box"].strip("[]() "))
+    else:
+        texts = [_with_decimal_point(row[name], has_decimal_commas) for name in columns.box]
+    if base.parse_number(row.get("angle") or 0, "the angle"):
+        raise ValueError("the box is turned, and a table does not say about which point")
+    return Label(
+        base.parse_name(row.get("class", _ONLY_CLASS), "the class"),
+        base.parse_four_numbers(texts, "the box"),
+        difficult=base.parse_flag(row.get("difficult"), "difficult"),
+        crowd=base.parse_flag(row.get("crowd"), "iscrowd"),
+    )
+
+
+def _with_decimal_point(text: str, has_decimal_commas: bool) -> str:
+    doubtful_mark = "." if has_decimal_commas else ","
+    if doubtful_mark in text and _THOUSANDS.fullmatch(text):
+        raise ValueError(f"{text} could be a decimal or thousands; save plain numbers like 1234.5")
+    return text.replace(",", ".") if has_decimal_commas else text

@@ -1,0 +1,38 @@
+"""Reading JSON label files, with errors that name the file or the field."""
+
+import json
+from typing import Any
+
+from roikit.errors import DataError
+from roikit.utils import limits
+from roikit.utils.files import StrPath, read_bytes
+
+JsonObject = dict[str, Any]
+
+
+def read_json(file: StrPath) -> Any:
+    """The parsed file without its masks, which would take most of the memory."""
+    try:
+        return json.loads(read_bytes(file, limits.JSON_FILE_BYTES), object_hook=_drop_mask)
+    except RecursionError:
+        raise DataError.of("too-large", file, "the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise DataError.of("bad-json", file, f"cannot parse the JSON: {error}") from None
+
+
+def _drop_mask(record: JsonObject) -> JsonObject:
+    if "bbox" in record:
+        record.pop("segmentation", None)
+    return record
+
+
+def as_object(value: object, field: str) -> JsonObject:
+    if not isinstance(value, dict):
+        raise ValueError(f"{field} must be an object, but is {value!r:.40}")
+    return value
+
+
+def as_objects(value: object, field: str) -> list[JsonObject]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise ValueError(f"{field} must be a list of objects, but is {value!r:.40}")
+    return value

@@ -1,0 +1,145 @@
+"""LabelMe and X-AnyLabeling: a JSON file for each image, with shapes as points in pixels."""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+from roikit.datasets.annotations import Corners, ImageAnnotation, Label
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.formats import base, shapes, sources
+from roikit.datasets.formats.base import Layout
+from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
+from roikit.errors import DataError
+from roikit.images import Size
+from roikit.roidb import RoiDB
+
+TITLE = "LabelMe"
+IMAGE_FOLDER = "{split}"
+
+_KEYS = {"shapes", "imagePath", "imageData"}
+_VERSION = "5.0.1"  # of LabelMe, whose files ours are like
+
+
+def find(location: DatasetLocation) -> Layout:
+    """The folders of LabelMe files; empty if there are none."""
+    folders = {}
+    for folder, files in location.label_files(".json").items():
+        if known := {file for file in files if location.json_keys[file] & _KEYS}:
+            # A damaged file counts if an image has its name, so that it is reported.
+            folders[folder] = [f for f in files if f in known or location.is_named_after_image(f)]
+    return sources.folder_layout(folders, partial(_read_file, location), location)
+
+
+def _read_file(location: DatasetLocation, file: Path) -> ImageAnnotation:
+    annotation = ImageAnnotation(file, file.stem, file.stem, "pixels")
+    try:
+        document = as_object(read_json(file), "the file")
+        records = as_objects(document.get("shapes"), "shapes")
+    except DataError as error:
+        annotation.errors += error.problems
+    except ValueError as error:
+        annotation.add_error("bad-json", f"not LabelMe annotations: {error}")
+    else:
+        annotation.name = _image_name(file, str(document.get("imagePath") or ""), location)
+        annotation.size = base.parse_size(document.get("imageWidth"), document.get("imageHeight"))
+        _add_shapes(annotation, records)
+    return annotation
+
+
+def _image_name(file: Path, image_path: str, location: DatasetLocation) -> str:
+    """The image with the file's own stem, else `image_path`, which renaming leaves stale."""
+    written = PureWindowsPath(image_path)
+    if written.stem != file.stem and location.is_named_after_image(file):
+        return file.stem
+    if len(written.parts) > 1:
+        candidates = location.finder.candidates(written.name)
+        target = Path(os.path.normpath(file.parent / written.as_posix()))
+        if target in candidates and all(path.parent != file.parent for path in candidates):
+            return str(target)
+    return written.name or file.stem
+
+
+def _add_shapes(annotation: ImageAnnotation, records: list[JsonObject]) -> None:
+    # Polygons with one label and group_id are the visible parts of one object.
+    objects: dict[object, list[Label]] = defaultdict(list)
+    for count, record in enumerate(records, 1):
+        kind, group = record.get("shape_type") or "polygon", record.get("group_id")
+        if kind in ("point", "points"):
+            annotation.skip_shape(f"shape {count}", "a point")
+            continue
+        try:
+            label = _parse_shape(record, kind)
+        except ValueError as error:
+            annotation.add_error("bad-label", f"shape {count}: {error}")
+            continue
+        is_part = kind == "polygon" and group is not None
+        objects[(label.name, str(group)) if is_part else count].append(label)
+    for parts in objects.values():
+        points = [point for part in parts for point in (part.corners[:2], part.corners[2:])]
+        annotation.labels.append(parts[0]._replace(corners=shapes.around_points(points)))
+
+
+def _parse_shape(record: JsonObject, kind: str) -> Label:
+    flags = record["flags"] if isinstance(record.get("flags"), dict) else {}
+    return Label(
+        base.parse_name(record.get("label"), "label"),
+        _parse_corners(record, kind),
+        difficult=base.parse_flag(record.get("difficult") or flags.get("difficult"), "difficult"),
+        crowd=base.parse_flag(flags.get("iscrowd"), "iscrowd"),
+    )
+
+
+def _parse_corners(record: JsonObject, kind: str) -> Corners:
+    points = shapes.parse_points(record.get("points"))
+    if kind != "circle":
+        return shapes.around_points(points)
+    if len(points) != 2:
+        raise ValueError("a circle must have two points, its centre and one on its rim")
+    radius = math.dist(*points)
+    return shapes.around_ellipse(points[0], radius, radius)
+
+
+def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
+    for split, db in splits.items():
+        for path, size, labels in base.labelled_images(db):
+            (out / split / f"{path.stem}.json").write_text(_encode(path, size, labels), "utf-8")
+
+
+def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
+    return base.per_image_writer(out, classes, paths, ".json", _encode)
+
+
+def count_export_losses(db: RoiDB) -> dict[str, int]:
+    return base.count_undeclared_class_losses(db) | {
+        "mask areas are left out": base.count_mask_areas(db.objects)
+    }
+
+
+def _encode(image: Path, size: Size, labels: Iterable[Label]) -> str:
+    records = []
+    for label in labels:
+        x1, y1, x2, y2 = (round(value, 4) for value in label.corners)
+        flags = {"difficult": label.difficult, "iscrowd": label.crowd}
+        records.append(
+            {
+                "label": label.name,
+                "points": [[x1, y1], [x2, y2]],
+                "group_id": None,
+                "shape_type": "rectangle",
+                "flags": {name: True for name, is_set in flags.items() if is_set},
+            }
+        )
+    document = {
+        "version": _VERSION,
+        "flags": {},
+        "shapes": records,
+        "imagePath": image.name,
+        "imageData": None,
+        "imageHeight": size[1],
+        "imageWidth": size[0],
+    }
+    return json.dumps(document, indent=2)

@@ -1,0 +1,234 @@
+"""Label Studio JSON and JSON-MIN: a list of tasks, with regions in percent of the image."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from lxml import etree
+from lxml.builder import E
+
+from roikit import images
+from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
+from roikit.datasets.discovery import uploads
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.formats import base, shapes, sources
+from roikit.datasets.formats.base import Layout
+from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
+from roikit.errors import DataError, Problem
+from roikit.images import Size
+from roikit.roidb import RoiDB
+from roikit.utils.files import write_text
+
+TITLE = "Label Studio"
+IMAGE_FOLDER = "images/{split}"
+
+_KEYS = {"from_name", "original_width", "rectanglelabels", "was_cancelled", "lead_time"}
+_SHAPE_KEYS = {"x", "points", "vertices", "rle", "sequence", "imageDataURL"}
+_CONFIG_NAME = "label_config.xml"
+
+
+class Submission(NamedTuple):
+    """One person's labels for one task. Of several, the greatest rank is used."""
+
+    rank: tuple[bool, str]  # whether it is marked as ground truth, and its time
+    regions: list[JsonObject]  # as in JSON-MIN: the shape, its labels and the image's size
+
+
+def find(location: DatasetLocation) -> Layout:
+    """The exported files of tasks; empty if there are none."""
+    files = [
+        file
+        for file, keys in location.json_keys.items()
+        if (keys & _KEYS or {"data", "predictions"} <= keys) and not keys & {"bbox", "file_name"}
+    ]
+    return sources.file_layout(sources.parse_files(files, _parse_file), location)
+
+
+def _parse_file(file: Path) -> AnnotationSet:
+    document = read_json(file)
+    by_image: dict[str, list[Submission]] = defaultdict(list)
+    place = "not Label Studio tasks"
+    try:
+        tasks = as_objects([document] if isinstance(document, dict) else document, "the file")
+        for count, task in enumerate(tasks, 1):
+            place = f"task {count}"
+            if "task" in task and "result" in task:  # cloud storage: the task is in the annotation
+                task = as_object(task["task"], "task") | {"annotations": [task]}
+            by_image[_image_name(task)] += _submissions(task)
+    except ValueError as error:
+        raise DataError.of("bad-json", file, f"{place}: {error}") from None
+
+    parsed = AnnotationSet([_annotation(file, *item) for item in by_image.items() if item[1]])
+    if not parsed.annotations:
+        message = "none of its tasks has a submitted annotation, and predictions are not labels"
+        parsed.errors.append(Problem("no-labels", str(file), message))
+    return parsed
+
+
+def _image_name(task: JsonObject) -> str:
+    """The task's image, under whichever key the project's template gave it."""
+    data = as_object(task.get("data", task), "data")
+    suffixes = (*images.SUFFIXES, *images.RARE_SUFFIXES)
+    texts = [value for value in data.values() if isinstance(value, str)]
+    names = [text for text in texts if uploads.unescaped(text).lower().endswith(suffixes)]
+    if len(set(names)) == 1:
+        return names[0]
+    if not isinstance(data.get("image"), str):
+        raise ValueError(f"its data must name one image, but names {len(names)}")
+    return data["image"]
+
+
+def _submissions(task: JsonObject) -> list[Submission]:
+    if "data" not in task:  # JSON-MIN has a row for each annotation, and a key for each tool
+        values = [item for value in task.values() if isinstance(value, list) for item in value]
+        regions = [item for item in values if isinstance(item, dict) and item.keys() & _SHAPE_KEYS]
+        is_submitted = regions or task.get("annotation_id")
+        return [Submission(_rank(task), regions)] if is_submitted else []
+    records = as_objects(task.get("annotations") or task.get("completions") or [], "annotations")
+    kept = [one for one in records if not (one.get("was_cancelled") or one.get("skipped"))]
+    return [Submission(_rank(record), _regions(record)) for record in kept]
+
+
+def _rank(record: JsonObject) -> tuple[bool, str]:
+    return bool(record.get("ground_truth")), str(record.get("updated_at") or "")
+
+
+def _regions(record: JsonObject) -> list[JsonObject]:
+    """An annotation's shapes. A shape and its labels may be two results with one id."""
+    by_id: dict[object, JsonObject] = {}
+    for count, result in enumerate(as_objects(record.get("result"), "result")):
+        value = as_object(result.get("value", {}), "value")
+        if value.keys() & _SHAPE_KEYS:
+            place = repr([value.get(key) for key in ("x", "y", "points")])
+            region = by_id.setdefault((str(result.get("id", count)), place), {})
+            region |= value | {k: result.get(k) for k in ("original_width", "original_height")}
+    return list(by_id.values())
+
+
+def _annotation(file: Path, name: str, submissions: list[Submission]) -> ImageAnnotation:
+    annotation = base.shared_file_annotation(file, name, "normalised")
+    chosen = max(reversed(submissions), key=lambda submission: submission.rank)
+    if any(other.regions != chosen.regions for other in submissions):
+        used = "ground truth" if chosen.rank[0] else "latest"
+        message = f"it has {len(submissions)} annotations that differ; the {used} is used"
+        annotation.add_warning("several-annotations", message)
+    for count, region in enumerate(chosen.regions, 1):
+        size = base.parse_size(region.get("original_width"), region.get("original_height"))
+        annotation.size = size or annotation.size
+        if "keypointlabels" in region or (
+            "x" in region and not region.keys() & {"height", "radiusX", "rotation"}
+        ):
+            annotation.skip_shape(f"region {count}", "a point")
+            continue
+        try:
+            corners = _parse_corners(region, annotation.size)
+            annotation.labels += [Label(label, corners) for label in _class_names(region)]
+        except ValueError as error:
+            annotation.add_error("bad-label", f"region {count}: {error}")
+    return annotation
+
+
+def _class_names(region: JsonObject) -> list[str]:
+    lists = [value for key, value in region.items() if key.endswith("labels") and value]
+    names = lists[0] if lists else region.get("choices") or [None]
+    return [
+        base.parse_name(name, "its label")
+        for name in (names if isinstance(names, list) else [names])
+    ]
+
+
+def _parse_corners(region: JsonObject, size: Size | None) -> Corners:
+    """The box around a region, in fractions of the image."""
+    degrees = base.parse_number(region.get("rotation") or 0, "rotation")
+    if degrees and size is None:
+        raise ValueError("it is turned, but original_width and original_height are missing")
+    # A turn is made in pixels, since a percent is longer along one side than the other.
+    width, height = size or (1, 1)
+
+    def pixels(x_key: str, y_key: str) -> shapes.Point:
+        x, y = (base.parse_number(region.get(key), key) for key in (x_key, y_key))
+        return x * width / 100, y * height / 100
+
+    if "points" in region:
+        points = shapes.parse_points(region["points"])
+        return shapes.around_points([(x / 100, y / 100) for x, y in points])
+    if "x" not in region:
+        raise ValueError("only rectangles, polygons and ellipses are read, not brushes or tracks")
+    origin = pixels("x", "y")
+    if "radiusX" in region:
+        box = shapes.around_ellipse(origin, *pixels("radiusX", "radiusY"), degrees)
+    else:
+        box = shapes.to_corners((*origin, *pixels("width", "height")), "xywh")
+        box = shapes.around_rotated(box, degrees, pivot=origin)
+    x1, y1, x2, y2 = shapes.around_points([box[:2], box[2:]])  # a backwards drag is normal
+    return x1 / width, y1 / height, x2 / width, y2 / height
+
+
+def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
+    for split, db in splits.items():
+        tasks = [
+            _task(IMAGE_FOLDER.format(split=split) / path, size, labels, "annotations")
+            for path, size, labels in base.labelled_images(db)
+        ]
+        write_text(out / (f"tasks_{split}.json" if split else "tasks.json"), json.dumps(tasks))
+    write_text(out / _CONFIG_NAME, _label_config(next(iter(splits.values())).classes))
+
+
+@contextmanager
+def label_writer(
+    out: Path, classes: Sequence[str], paths: Sequence[Path]
+) -> Iterator[base.WriteImage]:
+    """Gathers all images' boxes as predictions, so that their tasks are still to be done."""
+    base.check_no_overwrite([out / "tasks.json", out / _CONFIG_NAME])
+    tasks: list[JsonObject] = []
+    yield lambda path, size, objects: tasks.append(
+        _task(path, size, base.to_labels(objects, classes), "predictions")
+    )
+    if tasks:
+        write_text(out / "tasks.json", json.dumps(tasks))
+        write_text(out / _CONFIG_NAME, _label_config(classes))
+
+
+def count_export_losses(db: RoiDB) -> dict[str, int]:
+    return base.count_undeclared_class_losses(db) | base.count_flag_losses(db)
+
+
+def _task(image: Path, size: Size, labels: Sequence[Label], key: str) -> JsonObject:
+    width, height = size
+    results = []
+    for count, label in enumerate(labels, 1):
+        x1, y1, x2, y2 = label.corners
+        value = {
+            "x": 100 * x1 / width,
+            "y": 100 * y1 / height,
+            "width": 100 * (x2 - x1) / width,
+            "height": 100 * (y2 - y1) / height,
+            "rotation": 0,
+            "rectanglelabels": [label.name],
+        }
+        results.append(
+            {
+                "id": f"box{count}",
+                "type": "rectanglelabels",
+                "from_name": "label",
+                "to_name": "image",
+                "original_width": width,
+                "original_height": height,
+                "image_rotation": 0,
+                "value": value,
+            }
+        )
+    url = "/data/local-files/?d=" + quote(image.as_posix(), errors="surrogateescape")
+    return {"data": {"image": url}, "predictions": [], key: [{"result": results}]}
+
+
+def _label_config(classes: Sequence[str]) -> str:
+    """The labelling interface that the tasks refer to."""
+    labels = [E.Label(value=base.printable(name)) for name in classes]
+    tool = E.RectangleLabels(*labels, name="label", toName="image")
+    view = E.View(E.Image(name="image", value="$image"), tool)
+    return etree.tostring(view, encoding="unicode", pretty_print=True)

@@ -1,0 +1,133 @@
+"""Where the paths in a data.yaml lead. One that exists means itself; others are guessed."""
+
+import os
+import posixpath
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from roikit.datasets.discovery.finder import twin_folder
+from roikit.datasets.discovery.splits import canonical_split, read_lines
+from roikit.datasets.discovery.tree import FileTree
+from roikit.datasets.formats.yolo_config import DataConfig
+from roikit.errors import DataError, Problem
+
+
+class SplitPath(NamedTuple):
+    """An entry of data.yaml: a folder of images, or a text file that lists them."""
+
+    split: str
+    text: str  # as written
+    path: Path
+    origin: str = ""  # for a guess, the foreign folder that was taken to be the file's own
+    is_doubtful: bool = False
+
+
+class SplitPaths:
+    """The entries of a data.yaml that lead somewhere, and warnings where that may be wrong."""
+
+    def __init__(self, config: DataConfig, tree: FileTree) -> None:
+        self.file, self._tree = config.file, tree
+        self._root_text = _posix(str(config.document.get("path") or "."))
+        self.root = self._existing(self.file.parent, self._root_text)  # `path`, if it is here
+        self.entries: list[SplitPath] = []
+        self.warnings: list[Problem] = []
+        for split, text in config.split_texts():
+            if entry := self._locate(split, text):
+                self.entries.append(entry)
+            elif canonical_split(split) != "test" or config.document[split] != text:
+                # Roboflow names a test folder whether or not it made one.
+                self._warn(f"`{split}: {text}` does not exist, so it is passed over")
+        self._check_guesses()
+
+    @cached_property
+    def image_folders(self) -> list[tuple[str | None, Path]]:
+        """Each declared folder with its split, and each folder of a declared list with none."""
+        folders: list[tuple[str | None, Path]] = []
+        for entry in self.entries:
+            if entry.path.is_dir():
+                folders.append((entry.split, entry.path))
+            else:
+                folders += [(None, folder) for folder in self._listed_folders(entry.path)]
+        return list(dict.fromkeys(folders))
+
+    def _listed_folders(self, list_file: Path) -> list[Path]:
+        """The folders of a list's images, where they exist as written."""
+        texts = {posixpath.dirname(_posix(line)) for _, line in read_lines(list_file)}
+        bases = (list_file.parent, self.root or self.file.parent)
+        folders = []
+        for text in sorted(texts - {""}):
+            found = filter(None, (self._existing(base, text) for base in bases))
+            folders += list(found)[:1]
+        # A list from another machine speaks of the images that lie around it.
+        return folders or [list_file.parent]
+
+    def _locate(self, split: str, text: str) -> SplitPath | None:
+        here, written = self.file.parent, _posix(text)
+        is_absolute = bool(PureWindowsPath(written).anchor)
+        whole = written if is_absolute else posixpath.join(self._root_text, written)
+        if path := self._existing(here, whole):
+            return SplitPath(split, text, path)
+
+        # The longest tail that exists, since the path is often another machine's.
+        own_parts = _named_parts(written)
+        if self.root and (path := self._existing(self.root, "/".join(own_parts))):
+            return SplitPath(split, text, path)  # Roboflow's ../train/images
+        parts = own_parts if is_absolute else _named_parts(self._root_text) + own_parts
+        tails = {k: self._existing(here, "/".join(parts[k:])) for k in range(len(parts))}
+        found = [(start, path) for start, path in tails.items() if path]
+        if not found:
+            return None
+        start, path = found[0]
+        origin = parts[start - 1] if start else ""
+        own_start = len(parts) - len(own_parts)
+        is_cut_short = not is_absolute and start > own_start and origin != here.name
+        has_rival = any(start < other <= own_start for other, _ in found)
+        leaves_root = self.root not in (None, here) and not is_absolute
+        return SplitPath(split, text, path, origin, is_cut_short or has_rival or leaves_root)
+
+    def _check_guesses(self) -> None:
+        """Warn of each doubtful guess. Entries that began in different folders are all that."""
+        origins = {entry.origin or self.file.parent.name for entry in self.entries}
+        for entry in self.entries:
+            is_foreign = entry.origin not in ("", self.file.parent.name)
+            if not (entry.is_doubtful or (is_foreign and len(origins) > 1)):
+                continue
+            subject = f"`{entry.split}: {entry.text}` does not exist"
+            for other in self.entries:
+                is_same = other.path == entry.path and other.text != entry.text
+                if is_same and other.split != entry.split:
+                    message = f"{subject}, and its likeness {entry.path} is {other.split}'s"
+                    raise DataError.of("ambiguous", self.file, f"{message}; correct the path")
+            self._warn(f"{subject}, so {entry.path} is used; if that is wrong, correct the path")
+
+    def _existing(self, base: Path, text: str) -> Path | None:
+        with suppress(OSError, ValueError, DataError):  # no file could have such a name
+            written = base / text
+            path = Path(os.path.normpath(written))
+            if written.exists() and not (path.exists() and path.samefile(written)):
+                path = written.resolve()  # ".." led out of a linked folder
+            if path.exists():
+                self._tree.listing(path if path.is_dir() else path.parent)
+                return path
+            self._tree.listing(path)  # so that the cache notices if it comes to exist
+            if path.suffix:
+                self._tree.listing(path.parent)
+        return None
+
+    def _warn(self, message: str) -> None:
+        self.warnings.append(Problem("guessed-path", str(self.file), message))
+
+
+def label_folder(image_folder: Path) -> Path:
+    """`image_folder` with its last "images" replaced by "labels", if that folder exists."""
+    return twin_folder(image_folder, "images", "labels")
+
+
+def _posix(text: str) -> str:
+    return os.path.expanduser(text.strip().replace("\\", "/"))
+
+
+def _named_parts(text: str) -> list[str]:
+    return [part for part in text.split("/") if part not in ("", ".", "..")]
