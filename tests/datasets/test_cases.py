@@ -1,4 +1,4 @@
-"""Each folder of tests/cases and tests/exports holds one real-world input, with its right result."""
+"""Each folder of tests/cases and tests/exports is one real-world input, with its right result."""
 
 import json
 import shutil

@@ -21,7 +21,7 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
-@pytest.mark.parametrize("to", ["voc", "coco", "yolo"])
+@pytest.mark.parametrize("to", ["voc", "coco", "yolo", "labelme"])
 def test_labels_load_again_and_are_never_replaced(cli, tiny_run, photos, to):
     command = ("predict", tiny_run, photos, "--min-score", 0, "--labels", to, "--out", photos)
     printed = json.loads(cli(*command, "--json")[1])

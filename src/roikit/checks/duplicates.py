@@ -31,11 +31,13 @@ def first_copies(scanned: ScannedDataset) -> np.ndarray:
 def _candidate_pairs(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(P, 2) indices into `rows` that pair each image with its nearest neighbours."""
     points = np.concatenate([_dct_descriptors(thumbnails[chunk]) for chunk in _split(rows)])
-    distances, neighbours = KDTree(points).query(
-        points, _NUM_NEIGHBOURS + 1, eps=1, distance_upper_bound=_SEARCH_RADIUS
+    tree = KDTree(points)
+    order = tree.indices  # in the tree's own order, each search finds its leaves in the CPU's cache
+    distances, neighbours = tree.query(
+        points[order], _NUM_NEIGHBOURS + 1, eps=1, distance_upper_bound=_SEARCH_RADIUS
     )
     image, rank = np.nonzero(np.isfinite(distances))
-    pairs = np.column_stack([image, neighbours[image, rank]])
+    pairs = np.column_stack([order[image], neighbours[image, rank]])
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 

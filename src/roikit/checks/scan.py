@@ -1,6 +1,7 @@
 """Decoding every image once, so that a bad one is named now and not hours into a run."""
 
 import hashlib
+import itertools
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from roikit.utils.files import fingerprint
 from roikit.utils.threads import prefetch
 
 THUMBNAIL_SIDE = 16
+_MIN_CHUNKS, _MAX_CHUNK_SIZE = 64, 64
 _NEARLY_BLACK = 16  # of 255; twelve bits in a 16-bit file stay below it
 
 
@@ -69,7 +71,11 @@ def _decode_all(db: RoiDB) -> cache.CacheEntry:
         except DataError as error:
             return error.problems[0]
 
-    problems = list(track(prefetch(decode, range(len(db))), "Checking images", len(db)))
+    # Handing a thread one small image at a time costs more than decoding it.
+    rows, size = range(len(db)), min(len(db) // _MIN_CHUNKS + 1, _MAX_CHUNK_SIZE)
+    chunks = [rows[start : start + size] for start in rows[::size]]
+    decoded = prefetch(lambda chunk: list(map(decode, chunk)), chunks)
+    problems = list(track(itertools.chain.from_iterable(decoded), "Checking images", len(db)))
     errors = [astuple(problem) for row, problem in enumerate(problems) if problem and not good[row]]
     warnings = [astuple(problem) for row, problem in enumerate(problems) if problem and good[row]]
     arrays = {"good": good, "digests": digests, "thumbnails": thumbnails}

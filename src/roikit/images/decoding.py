@@ -24,25 +24,19 @@ SUFFIXES = (
     *(".avif", ".jp2", ".ppm", ".pgm", ".pnm"),
 )
 _FORMATS = (
-    "JPEG",
-    "PNG",
-    "BMP",
-    "TIFF",
-    "WEBP",
-    "PPM",
-    "GIF",
-    "AVIF",
-    "JPEG2000",
-    "QOI",
-    "PCX",
-    "TGA",
+    *("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF"),
+    *("AVIF", "JPEG2000", "QOI", "PCX", "TGA"),
 )
 
 # What each kind of picture that Pillow cannot decode is called.
 _UNSUPPORTED = {
     **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
     **dict.fromkeys((".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"), "camera raw"),
-    **{".jxl": "JPEG XL", ".dcm": "DICOM", ".exr": "OpenEXR", ".psd": "Photoshop", ".svg": "SVG"},
+    ".jxl": "JPEG XL",
+    ".dcm": "DICOM",
+    ".exr": "OpenEXR",
+    ".psd": "Photoshop",
+    ".svg": "SVG",
 }
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 

@@ -6,14 +6,16 @@ import pytest
 import roikit
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
 from roikit.datasets.formats import FORMATS, writable_format
-from roikit.datasets.formats.base import LabelSource, Layout
-from roikit.settings.data import Format
+from roikit.datasets.formats.base import LabelSource, Layout, WritableFormat
+from roikit.settings.data import Format, OutputFormat
 
 from support import CAT, objects_by_name, write_image, write_text
 
 
 def test_the_settings_name_the_same_formats():
     assert tuple(FORMATS) == get_args(Format)
+    writable = [name for name, module in FORMATS.items() if isinstance(module, WritableFormat)]
+    assert tuple(writable) == get_args(OutputFormat)
 
 
 def test_a_read_only_format_needs_only_a_title_and_find(tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ class PathIndex:
         return self._regroup(uploads.as_uploaded)
 
     def _regroup(self, change: Callable[[str], str]) -> dict[str, list[int]]:
-        changed = defaultdict(list)
+        changed: dict[str, list[int]] = defaultdict(list)
         for stem, rows in self._by_stem.items():
             if (key := change(stem)) != stem:
                 changed[key] += rows

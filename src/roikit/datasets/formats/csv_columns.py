@@ -51,7 +51,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class Columns(NamedTuple):
-    index: dict[str, int]  # by the names in `_SPELLINGS`
+    positions: dict[str, int]  # by the names in `_SPELLINGS`
     box: tuple[str, ...]  # the names of those that hold the box
     convention: Convention
     header: list[str]  # empty if there is none

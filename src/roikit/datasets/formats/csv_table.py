@@ -106,11 +106,11 @@ def _parse_file(file: Path, delimiter: str, columns: Columns | None) -> Annotati
         raise DataError.of("ambiguous", file, message)
     rows = _read_rows(file, delimiter, columns)
     has_decimal_commas = _has_decimal_commas(rows, columns)
-    num_columns = len(columns.header or columns.index)
+    num_columns = len(columns.header or columns.positions)
     parsed = AnnotationSet()
     by_image: dict[tuple[str, str], ImageAnnotation] = {}
     for number, cells in rows:
-        row = {name: cells[k] if k < len(cells) else "" for name, k in columns.index.items()}
+        row = {name: cells[k] if k < len(cells) else "" for name, k in columns.positions.items()}
         if not row["image"]:
             parsed.errors.append(Problem("bad-label", str(file), f"row {number} names no image"))
             continue
@@ -129,7 +129,7 @@ def _parse_file(file: Path, delimiter: str, columns: Columns | None) -> Annotati
         except ValueError as error:
             annotation.add_error("bad-label", f"row {number}: {error}")
     parsed.annotations = list(by_image.values())
-    if "class" not in columns.index:
+    if "class" not in columns.positions:
         message = f"no column is called class or label, so every box is an {_ONLY_CLASS!r}"
         parsed.warnings.append(Problem("no-class-names", str(file), message))
     return parsed
@@ -137,7 +137,7 @@ def _parse_file(file: Path, delimiter: str, columns: Columns | None) -> Annotati
 
 def _has_decimal_commas(rows: list[tuple[int, list[str]]], columns: Columns) -> bool:
     """Whether some coordinate has a comma that cannot be a thousands separator."""
-    indices = [columns.index[name] for name in columns.box]
+    indices = [columns.positions[name] for name in columns.box]
     values = (cells[k] for _, cells in rows for k in indices if k < len(cells) and "," in cells[k])
     return any(_DECIMAL_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in values)
 

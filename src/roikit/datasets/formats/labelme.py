@@ -133,7 +133,7 @@ def _encode(image: Path, size: Size, labels: Iterable[Label]) -> str:
                 "flags": {name: True for name, is_set in flags.items() if is_set},
             }
         )
-    document = {
+    document: JsonObject = {
         "version": _VERSION,
         "flags": {},
         "shapes": records,

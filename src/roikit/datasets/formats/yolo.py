@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from roikit import boxes
-from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
+from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.formats import base
@@ -25,11 +25,11 @@ from roikit.datasets.formats.yolo_config import (
     is_yaml,
 )
 from roikit.datasets.formats.yolo_paths import SplitPath, SplitPaths, label_folder
+from roikit.datasets.formats.yolo_rows import read_rows
 from roikit.errors import DataError, Problem
 from roikit.images import Size
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
-from roikit.utils import limits
 from roikit.utils.console import track, warn
 from roikit.utils.files import read_bytes, read_text, write_text
 
@@ -38,7 +38,6 @@ IMAGE_FOLDER = "images/{split}"
 
 _NOT_LABELS = re.compile(r"classes|labels|class_names|readme.*|licen[cs]e|notes", re.IGNORECASE)
 _ROW_START = re.compile(rb"^\W*\d[\d.]*([ \t,;]+-?\.?\d\S*?){4}", re.MULTILINE)
-_MAX_COORDINATE = 2  # a box may pass the edge, but a larger value is in pixels
 
 
 class LabelFolder(NamedTuple):
@@ -246,7 +245,7 @@ def _read_folder(
             message = "it has no image, so it is skipped"
             parsed.warnings.append(annotation.problem("stray-file", message))
         else:
-            _read_rows(annotation, config)
+            read_rows(annotation, config)
             parsed.annotations.append(annotation)
     if not _is_one_label_file(location):  # in YOLO, an image with no label file is background
         labelled = {annotation.image for annotation in annotations if annotation.image}
@@ -264,68 +263,6 @@ def _read_folder(
     else:
         parsed.category_ids = {name: number for number, name in enumerate(config.names)}
     return parsed
-
-
-def _read_rows(annotation: ImageAnnotation, config: DataConfig | None) -> None:
-    """Add the label file's rows to `annotation`, up to the first error."""
-    try:
-        lines = read_text(annotation.source).splitlines()
-    except DataError as error:
-        annotation.errors += error.problems
-        return
-    has_keypoints = config is not None and "kpt_shape" in config.document
-    has_sixth_column = False
-    for count, line in enumerate(lines[: 2 * limits.OBJECTS_PER_IMAGE], 1):
-        if words := _split_row(line):
-            has_sixth_column |= len(words) == 6
-            try:
-                corners = _parse_box(words[1:5] if has_keypoints or len(words) == 6 else words[1:])
-                annotation.labels.append(Label(_parse_class(words[0], config), corners))
-            except ValueError as error:
-                annotation.add_error("bad-label", f"line {count}: {error}")
-                return
-    if has_sixth_column:
-        message = "its sixth column is taken for a confidence, and ignored; every box is kept"
-        annotation.add_warning("extra-column", message)
-    if len(lines) > 2 * limits.OBJECTS_PER_IMAGE:
-        message = f"more than the limit of {limits.OBJECTS_PER_IMAGE:,} objects"
-        annotation.add_error("too-large", message)
-
-
-def _split_row(line: str) -> list[str]:
-    """A row's values. A comma is a decimal mark if something else parts the values."""
-    row = line.partition("#")[0].strip().rstrip(",;")
-    if "," not in row and ";" not in row:
-        return row.split()
-    words = re.split(r"\s*;\s*|\s+", row)
-    if len(words) >= 5 and not any("," in (word[:1], word[-1:]) for word in words):
-        return [word.replace(",", ".") for word in words]
-    return re.split(r"\s*,\s*|\s+", row)
-
-
-def _parse_class(word: str, config: DataConfig | None) -> str:
-    index = base.parse_number(word, "the class")
-    if not index.is_integer() or not 0 <= index < limits.CLASSES:
-        raise ValueError(f"the class is {word:.40}, but must be a whole number from 0")
-    if config is not None and index >= len(config.names):
-        known = f"{config.file.name} names only 0 to {len(config.names) - 1}"
-        raise ValueError(f"the class is {word:.40}, but {known}")
-    return config.names[int(index)] if config else str(int(index))
-
-
-def _parse_box(words: Sequence[str]) -> Corners:
-    """The box with this centre and size, or around this polygon."""
-    if len(words) < 4 or len(words) % 2:
-        expected = "a class and then x, y, width and height, or a polygon"
-        raise ValueError(f"expected {expected}; found {len(words) + 1} values")
-    values = [base.parse_number(word, "a coordinate") for word in words]
-    if max(map(abs, values)) > _MAX_COORDINATE:
-        message = "YOLO coordinates are fractions between 0 and 1, but these look like pixels"
-        raise ValueError(message)
-    if len(values) > 4:
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    x, y, width, height = values
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
@@ -346,9 +283,8 @@ def _data_yaml(splits: Mapping[str, RoiDB]) -> str:
     document |= placeholders | {"names": dict(enumerate(next(iter(splits.values())).classes))}
     text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
     if placeholders:
-        warn(
-            f"data.yaml needs {' and '.join(placeholders)}, so it repeats {stand_in}; split the images before you trust another trainer's scores"
-        )
+        cause = f"data.yaml needs {' and '.join(placeholders)}, so it repeats {stand_in}"
+        warn(f"{cause}; split the images before you trust another trainer's scores")
         text += (
             "# The dataset has no such splits. roikit ignores these entries until you edit them.\n"
         )

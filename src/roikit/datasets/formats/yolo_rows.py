@@ -1,0 +1,75 @@
+"""The rows of one YOLO label file: a class number, then a normalised box or polygon."""
+
+import re
+from collections.abc import Sequence
+
+from roikit.datasets.annotations import Corners, ImageAnnotation, Label
+from roikit.datasets.formats import base
+from roikit.datasets.formats.yolo_config import DataConfig
+from roikit.errors import DataError
+from roikit.utils import limits
+from roikit.utils.files import read_text
+
+_MAX_COORDINATE = 2  # a box may pass the edge, but a larger value is in pixels
+
+
+def read_rows(annotation: ImageAnnotation, config: DataConfig | None) -> None:
+    """Add the label file's rows to `annotation`, up to the first error."""
+    try:
+        lines = read_text(annotation.source).splitlines()
+    except DataError as error:
+        annotation.errors += error.problems
+        return
+    has_keypoints = config is not None and "kpt_shape" in config.document
+    has_sixth_column = False
+    for count, line in enumerate(lines[: 2 * limits.OBJECTS_PER_IMAGE], 1):
+        if words := _split_row(line):
+            has_sixth_column |= len(words) == 6
+            try:
+                corners = _parse_box(words[1:5] if has_keypoints or len(words) == 6 else words[1:])
+                annotation.labels.append(Label(_parse_class(words[0], config), corners))
+            except ValueError as error:
+                annotation.add_error("bad-label", f"line {count}: {error}")
+                return
+    if has_sixth_column:
+        message = "its sixth column is taken for a confidence, and ignored; every box is kept"
+        annotation.add_warning("extra-column", message)
+    if len(lines) > 2 * limits.OBJECTS_PER_IMAGE:
+        message = f"more than the limit of {limits.OBJECTS_PER_IMAGE:,} objects"
+        annotation.add_error("too-large", message)
+
+
+def _split_row(line: str) -> list[str]:
+    """A row's values. A comma is a decimal mark if something else parts the values."""
+    row = line.partition("#")[0].strip().rstrip(",;")
+    if "," not in row and ";" not in row:
+        return row.split()
+    words = re.split(r"\s*;\s*|\s+", row)
+    if len(words) >= 5 and not any("," in (word[:1], word[-1:]) for word in words):
+        return [word.replace(",", ".") for word in words]
+    return re.split(r"\s*,\s*|\s+", row)
+
+
+def _parse_class(word: str, config: DataConfig | None) -> str:
+    index = base.parse_number(word, "the class")
+    if not index.is_integer() or not 0 <= index < limits.CLASSES:
+        raise ValueError(f"the class is {word:.40}, but must be a whole number from 0")
+    if config is not None and index >= len(config.names):
+        known = f"{config.file.name} names only 0 to {len(config.names) - 1}"
+        raise ValueError(f"the class is {word:.40}, but {known}")
+    return config.names[int(index)] if config else str(int(index))
+
+
+def _parse_box(words: Sequence[str]) -> Corners:
+    """The box with this centre and size, or around this polygon."""
+    if len(words) < 4 or len(words) % 2:
+        expected = "a class and then x, y, width and height, or a polygon"
+        raise ValueError(f"expected {expected}; found {len(words) + 1} values")
+    values = [base.parse_number(word, "a coordinate") for word in words]
+    if max(map(abs, values)) > _MAX_COORDINATE:
+        message = "YOLO coordinates are fractions between 0 and 1, but these look like pixels"
+        raise ValueError(message)
+    if len(values) > 4:
+        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
