@@ -14,7 +14,7 @@ REGION = {"x": 1000 / 96, "y": 12.5, "width": 31.25, "height": 34.375}
 RESULT = {**SIZE, "value": REGION | {"rectanglelabels": ["cat"]}}
 DATA = {"img": "https://host/pets/9f2c41d7-a_1.jpg?token=1"}
 TASKS = {
-    "JSON-MIN": [{**DATA, "annotation_id": 1, "label": [RESULT["value"] | SIZE]}],
+    "JSON-MIN": [{**DATA, "annotation_id": 1, "bbox": [RESULT["value"] | SIZE]}],
     "one task": {"id": 1, "annotations": [{"result": [RESULT]}], "data": DATA},
     "cloud storage": {"id": 1, "result": [RESULT], "task": {"data": DATA}},
     "labels apart": [

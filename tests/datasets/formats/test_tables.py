@@ -22,6 +22,7 @@ TABLES = {
     "old makesense": "cat,10,8,30,22,a.jpg,96,64\n",
     "one column": 'image_id,width,height,bbox,class\na,96,64,"[10, 8, 30, 7]",cat\n',
     "fractions": f"ImageID,LabelName,XMin,XMax,YMin,YMax\na,cat,{10 / 96},{40 / 96},.125,.46875\n",
+    "blank column": ",a.jpg,10,8,40,30,cat\n",
     "class first": "a.jpg,cat,10,8,40,30\n",
     "title, no header": "Pets\na.jpg;10;8;40;30;cat\n",
 }
@@ -54,6 +55,16 @@ def test_every_usual_table_gives_the_same_box(tmp_path, style):
 def test_a_faulty_table_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(roikit.DataError, match=f"labels.csv.*{cause}"):
         load_table(tmp_path, text)
+
+
+def test_a_table_with_no_header_may_name_classes_in_any_script(tmp_path):
+    assert load_table(tmp_path, "a.jpg,10,8,40,30,猫\n").classes == ("猫",)
+
+
+def test_one_splits_damaged_file_is_not_passed_over(tmp_path):
+    write_text(tmp_path / "val.csv", "")
+    with pytest.raises(roikit.DataError, match=r"val\.csv"):
+        load_table(tmp_path, "a.jpg,10,8,40,30,cat\n", "train.csv")
 
 
 def metadata(box, category="cat"):

@@ -14,12 +14,13 @@ _XML_TAG = re.compile(r"<(\w+)")
 
 
 def head(file: Path) -> str:
-    """The ASCII characters at the file's start, so that a wrong encoding is found and reported."""
+    """The file's start, enough to recognise it in any encoding, so that a wrong one is reported."""
     try:
         with file.open("rb") as stream:
-            return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+            start = stream.read(_HEAD_BYTES).replace(b"\0", b"")
     except OSError as error:
         raise unreadable_error(file, error) from None
+    return start.decode("utf-8-sig", "replace").lstrip("\ufffd")
 
 
 def json_keys(file: Path) -> frozenset[str]:

@@ -56,7 +56,8 @@ def find(location: DatasetLocation) -> Layout:
 
 
 def _looks_like_coco(file: Path, keys: frozenset[str], location: DatasetLocation) -> bool:
-    if keys & _FOREIGN_KEYS and not keys & {"file_name", "bbox", "categories"}:
+    has_own_keys = sniffing.JSON_LIST not in keys and keys & {"file_name", "bbox", "categories"}
+    if keys & _FOREIGN_KEYS and not has_own_keys:
         return False
     if location.file is not None or _USUAL_NAME.fullmatch(file.stem):
         return True  # so that a fault in it is reported

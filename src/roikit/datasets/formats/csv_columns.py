@@ -31,8 +31,9 @@ _SPELLINGS = {
     "crowd": "iscrowd crowd isgroupof",
     "angle": "rotation angle",
 }
+_CORNERS = ("x1", "y1", "x2", "y2")
 _BOX_COLUMNS: dict[tuple[str, ...], Convention] = {
-    ("x1", "y1", "x2", "y2"): "xyxy",
+    _CORNERS: "xyxy",
     ("x", "y", "x2", "y2"): "xyxy",
     ("x1", "y1", "w", "h"): "xywh",
     ("cx", "cy", "w", "h"): "cxcywh",
@@ -55,6 +56,11 @@ class Columns(NamedTuple):
     box: tuple[str, ...]  # the names of those that hold the box
     convention: Convention
     header: list[str]  # empty if there is none
+
+
+RETINANET = Columns(
+    {name: k for k, name in enumerate(("image", *_CORNERS, "class"))}, _CORNERS, "usually xyxy", []
+)
 
 
 def from_header(cells: Sequence[str]) -> Columns | None:
@@ -85,8 +91,8 @@ def from_row(cells: Sequence[str]) -> Columns | None:
     if (kinds := cell_kinds(cells)) not in _HEADERLESS:
         return None
     names, convention = _HEADERLESS[kinds]
-    index = {name: column for column, name in enumerate(names.split())}
-    return Columns(index, ("x1", "y1", "x2", "y2"), convention, [])
+    filled = [position for position, cell in enumerate(cells) if cell]
+    return Columns(dict(zip(names.split(), filled, strict=True)), _CORNERS, convention, [])
 
 
 def cell_kinds(cells: Sequence[str]) -> str:
@@ -104,8 +110,5 @@ def _key(cell: str) -> str:
     """One spelling for "X min (px)", "bbox_xmin" and "xmin"."""
     key = re.sub(r"[(\[].*[)\]]|[^a-z0-9]", "", cell.lower())
     key = re.sub(r"^(bbox|bndbox|boundingbox)", "box", key)
-    return (
-        key
-        if key in ("box", "boxes", "boxw", "boxh", "boxwidth", "boxheight")
-        else key.removeprefix("box")
-    )
+    is_spelling = key in ("box", "boxes", "boxw", "boxh", "boxwidth", "boxheight")
+    return key if is_spelling else key.removeprefix("box")

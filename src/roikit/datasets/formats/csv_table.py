@@ -21,6 +21,8 @@ from roikit.utils.files import read_text
 TITLE = "CSV"
 
 _DELIMITERS = ",;\t| "
+_MAX_TITLE_ROWS = 50
+_BACKGROUND_ROW = re.compile(r"[^,]+\.\w+,{5}")
 _ONLY_CLASS = "object"
 _THOUSANDS = re.compile(r"-?[1-9]\d?[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
@@ -30,13 +32,13 @@ def find(location: DatasetLocation) -> Layout:
     """The tables of boxes; empty if there are none."""
     suffixes = (".csv", ".tsv", ".txt") if location.file else (".csv", ".tsv")
     groups = [group for suffix in suffixes for group in location.label_files(suffix).values()]
+    dialects = {file: _sniff(file) for group in groups for file in group}
     by_convention: dict[box_format.Convention, dict[Path, AnnotationSet]] = defaultdict(dict)
-    for file in (file for group in groups for file in group):
-        if dialect := _sniff(file):
-            delimiter, columns = dialect
-            parse = partial(_parse_file, delimiter=delimiter, columns=columns)
-            convention = columns.convention if columns else "xyxy"
-            by_convention[convention] |= sources.parse_files([file], parse)
+    for file in sources.with_namesakes(filter(dialects.get, dialects), dialects):
+        delimiter, columns = dialects[file] or (",", None)
+        parse = partial(_parse_file, delimiter=delimiter, columns=columns)
+        convention = columns.convention if columns else "xyxy"
+        by_convention[convention] |= sources.parse_files([file], parse)
     for convention, group in by_convention.items():
         box_format.settle(group, convention, location.box_format)
     parsed = {file: one for group in by_convention.values() for file, one in group.items()}
@@ -47,27 +49,27 @@ def find(location: DatasetLocation) -> Layout:
 def _sniff(file: Path) -> tuple[str, Columns | None] | None:
     """The delimiter and the columns, if it is a table of boxes; no columns if they are unclear."""
     lines = sniffing.head(file).splitlines()
-    for line in lines:
-        for delimiter in _DELIMITERS:
-            cells = [cell.strip() for cell in next(_reader(line, delimiter, strict=False), [])]
-            if columns := csv_columns.from_header(cells):
-                return delimiter, columns
-            kinds = csv_columns.cell_kinds(cells)
-            if "i" in kinds and kinds.count("n") >= 4:  # a row of data, so there is no header
-                if line is not lines[0] and not _starts_with_image(lines, delimiter):
-                    return None  # some other table, under a header of its own
-                return delimiter, csv_columns.from_row(cells)
-    backgrounds = [re.fullmatch(r"[^,]+\.\w+,{5}", line.strip()) for line in lines if line.strip()]
-    if backgrounds and backgrounds[0]:
-        return ",", csv_columns.from_row(["a.jpg", "0", "0", "1", "1", _ONLY_CLASS])
+    tables = {
+        delimiter: [_split_line(line, delimiter) for line in lines] for delimiter in _DELIMITERS
+    }
+    for delimiter, rows in tables.items():
+        if columns := next(
+            filter(None, map(csv_columns.from_header, rows[:_MAX_TITLE_ROWS])), None
+        ):
+            return delimiter, columns
+    for delimiter, rows in tables.items():
+        kinds = list(map(csv_columns.cell_kinds, rows))
+        # A full row that names no image is the header of some other table.
+        first = next((kind for kind in kinds if "i" in kind or len(kind) > 4), "")
+        if "i" in first and any(kind.count("n") >= 4 for kind in kinds):
+            return delimiter, next(filter(None, map(csv_columns.from_row, rows)), None)
+    if lines and _BACKGROUND_ROW.fullmatch(lines[0].strip()):
+        return ",", csv_columns.RETINANET
     return None
 
 
-def _starts_with_image(lines: list[str], delimiter: str) -> bool:
-    """Whether the first full row names an image, which a header does not."""
-    rows = (next(_reader(line, delimiter, strict=False), []) for line in lines)
-    kinds = (csv_columns.cell_kinds([cell.strip() for cell in row]) for row in rows)
-    return "i" in next((kind for kind in kinds if "i" in kind or len(kind) > 4), "")
+def _split_line(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(_reader(line, delimiter, strict=False), [])]
 
 
 def _reader(text: str, delimiter: str, strict: bool) -> Iterator[list[str]]:
@@ -106,7 +108,7 @@ def _parse_file(file: Path, delimiter: str, columns: Columns | None) -> Annotati
         raise DataError.of("ambiguous", file, message)
     rows = _read_rows(file, delimiter, columns)
     has_decimal_commas = _has_decimal_commas(rows, columns)
-    num_columns = len(columns.header or columns.positions)
+    num_columns = len(columns.header) or max(columns.positions.values()) + 1
     parsed = AnnotationSet()
     by_image: dict[tuple[str, str], ImageAnnotation] = {}
     for number, cells in rows:

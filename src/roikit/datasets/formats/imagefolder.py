@@ -1,6 +1,7 @@
 """Hugging Face's imagefolder: metadata.jsonl, with a line of JSON for each image."""
 
 import json
+import re
 from pathlib import Path
 
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
@@ -22,7 +23,7 @@ _CLASS_KEYS = ("category_name", "category", "categories", "label", "labels", "ca
 def find(location: DatasetLocation) -> Layout:
     """The metadata files that hold boxes; empty if there are none."""
     files = [file for group in location.label_files(".jsonl").values() for file in group]
-    files = [file for file in files if _looks_like_metadata(file)]
+    files = sources.with_namesakes(filter(_looks_like_metadata, files), files)
     parsed = sources.parse_files(files, _parse_file)
     box_format.settle(parsed, "usually xywh", location.box_format)
     class_lists.name_numbered_classes(parsed, location)
@@ -37,7 +38,8 @@ def _looks_like_metadata(file: Path) -> bool:
 def _parse_file(file: Path) -> AnnotationSet:
     parsed = AnnotationSet()
     # Not splitlines, which also breaks at characters that a JSON string may hold.
-    for count, line in enumerate(read_text(file, limits.JSON_FILE_BYTES).split("\n"), 1):
+    lines = re.split(r"\r\n?|\n", read_text(file, limits.JSON_FILE_BYTES))
+    for count, line in enumerate(lines, 1):
         try:
             if line.strip():
                 parsed.annotations.append(_parse_image(file, as_object(json.loads(line), "it")))

@@ -15,6 +15,7 @@ from roikit import images
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
 from roikit.datasets.discovery import uploads
 from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.discovery.sniffing import JSON_LIST
 from roikit.datasets.formats import base, shapes, sources
 from roikit.datasets.formats.base import Layout
 from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
@@ -40,12 +41,14 @@ class Submission(NamedTuple):
 
 def find(location: DatasetLocation) -> Layout:
     """The exported files of tasks; empty if there are none."""
-    files = [
-        file
-        for file, keys in location.json_keys.items()
-        if (keys & _KEYS or {"data", "predictions"} <= keys) and not keys & {"bbox", "file_name"}
-    ]
+    known = [file for file, keys in location.json_keys.items() if _looks_like_tasks(keys)]
+    files = sources.with_namesakes(known, location.json_keys)
     return sources.file_layout(sources.parse_files(files, _parse_file), location)
+
+
+def _looks_like_tasks(keys: frozenset[str]) -> bool:
+    is_coco = JSON_LIST not in keys and keys & {"images", "categories"}
+    return not is_coco and (not keys.isdisjoint(_KEYS) or keys >= {"data", "predictions"})
 
 
 def _parse_file(file: Path) -> AnnotationSet:
@@ -119,9 +122,7 @@ def _annotation(file: Path, name: str, submissions: list[Submission]) -> ImageAn
     for count, region in enumerate(chosen.regions, 1):
         size = base.parse_size(region.get("original_width"), region.get("original_height"))
         annotation.size = size or annotation.size
-        if "keypointlabels" in region or (
-            "x" in region and not region.keys() & {"height", "radiusX", "rotation"}
-        ):
+        if _is_point(region):
             annotation.skip_shape(f"region {count}", "a point")
             continue
         try:
@@ -132,13 +133,16 @@ def _annotation(file: Path, name: str, submissions: list[Submission]) -> ImageAn
     return annotation
 
 
+def _is_point(region: JsonObject) -> bool:
+    has_extent = region.keys() & {"height", "radiusX", "rotation"}
+    return "keypointlabels" in region or ("x" in region and not has_extent)
+
+
 def _class_names(region: JsonObject) -> list[str]:
-    lists = [value for key, value in region.items() if key.endswith("labels") and value]
-    names = lists[0] if lists else region.get("choices") or [None]
-    return [
-        base.parse_name(name, "its label")
-        for name in (names if isinstance(names, list) else [names])
-    ]
+    found = (value for key, value in region.items() if key.endswith("labels") and value)
+    value = next(found, None)
+    names = value if isinstance(value, list) else [value]
+    return [base.parse_name(name, "its label") for name in names]
 
 
 def _parse_corners(region: JsonObject, size: Size | None) -> Corners:

@@ -8,10 +8,22 @@ from pathlib import Path
 
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation
 from roikit.datasets.discovery.location import DatasetLocation
-from roikit.datasets.discovery.splits import find_split_lists, split_from_path
+from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.formats.base import LabelSource, Layout
-from roikit.errors import DataError
+from roikit.errors import DataError, Problem
 from roikit.utils.console import track
+
+
+def with_namesakes(known: Iterable[Path], files: Iterable[Path]) -> list[Path]:
+    """The `files` named like a known one, so that a split's damaged file is not passed over."""
+    known = set(known)
+    names = {file.name for file in known}
+    split_folders = {file.parent for file in known if canonical_split(file.stem)}
+    return [
+        file
+        for file in files
+        if file.name in names or (file.parent in split_folders and canonical_split(file.stem))
+    ]
 
 
 def parse_files(
@@ -31,6 +43,8 @@ def file_layout(parsed: Mapping[Path, AnnotationSet], location: DatasetLocation)
     """The layout of files that may cover many images: a source for each split of each."""
     by_path: dict[Path, AnnotationSet] = {}
     for file, annotation_set in parsed.items():
+        if not annotation_set.annotations and not annotation_set.errors:
+            annotation_set.warnings.append(Problem("stray-file", str(file), "it labels no image"))
         # A file for one image goes with its folder: train_7.json is then no split.
         is_per_image = len(annotation_set.annotations) == 1 and location.is_named_after_image(file)
         first = by_path.setdefault(file.parent if is_per_image else file, annotation_set)

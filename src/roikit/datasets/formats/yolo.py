@@ -51,7 +51,7 @@ def find(location: DatasetLocation) -> Layout:
     if _is_one_label_file(location) and location.label_files(".txt") == {}:
         return Layout([], {})
     configs_in = cache(partial(configs_in_folder, location))
-    declared = cache(lambda config: SplitPaths(config, location.tree))
+    declared = cache(lambda file: SplitPaths(DataConfig(file), location.tree))
     config_of = cache(lambda folder: find_config(folder, location, configs_in))
     folders = {
         folder: LabelFolder(files, location, config_of(folder))
@@ -61,13 +61,13 @@ def find(location: DatasetLocation) -> Layout:
     configs = [folder.config for folder in folders.values()] or _lone_config(location, config_of)
     followed = {c.file: c for c in configs if c and _is_followed(c, location)}
     for config in followed.values():
-        folders = _outside_folders(config, declared(config), location) | folders
+        folders = _outside_folders(config, declared(config.file), location) | folders
     if not folders:
         return Layout([], {})
 
     sources, warnings = [], []
     for folder, (files, own_location, folder_config) in folders.items():
-        paths = declared(folder_config) if folder_config else None
+        paths = declared(folder_config.file) if folder_config else None
         if (
             paths
             and paths.file in followed
@@ -85,10 +85,10 @@ def find(location: DatasetLocation) -> Layout:
             sources.append(LabelSource(folder, name, read, is_declared=name in declared_splits))
 
     split_lists = darknet_lists
-    for config in {c.file: c for c in configs if c}.values():
-        paths = declared(config)
+    for file in dict.fromkeys(config.file for config in configs if config):
+        paths = declared(file)
         split_lists = _with_declared_lists(split_lists, paths.entries)
-        if config.file in followed:
+        if file in followed:
             warnings += paths.warnings
             sources += _background_sources(paths, list(sources), location)
     return Layout(sources, {} if _is_one_label_file(location) else split_lists, warnings)

@@ -61,7 +61,8 @@ class SplitPaths:
             found = filter(None, (self._existing(base, text) for base in bases))
             folders += list(found)[:1]
         # A list from another machine speaks of the images that lie around it.
-        return folders or [list_file.parent]
+        is_outside = not list_file.is_relative_to(self.file.parent)
+        return folders or ([list_file.parent] if is_outside else [])
 
     def _locate(self, split: str, text: str) -> SplitPath | None:
         here, written = self.file.parent, _posix(text)
@@ -109,12 +110,21 @@ class SplitPaths:
             if written.exists() and not (path.exists() and path.samefile(written)):
                 path = written.resolve()  # ".." led out of a linked folder
             if path.exists():
+                path = self._as_local(path)
                 self._tree.listing(path if path.is_dir() else path.parent)
                 return path
             self._tree.listing(path)  # so that the cache notices if it comes to exist
             if path.suffix:
                 self._tree.listing(path.parent)
         return None
+
+    def _as_local(self, path: Path) -> Path:
+        """`path` from the file's folder, if it leads there through a link; else itself."""
+        here = self.file.parent
+        real, real_here = path.resolve(), here.resolve()
+        if path.is_relative_to(here) or not real.is_relative_to(real_here):
+            return path
+        return here / real.relative_to(real_here)
 
     def _warn(self, message: str) -> None:
         self.warnings.append(Problem("guessed-path", str(self.file), message))

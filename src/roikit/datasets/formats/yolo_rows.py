@@ -41,7 +41,7 @@ def read_rows(annotation: ImageAnnotation, config: DataConfig | None) -> None:
 
 def _split_row(line: str) -> list[str]:
     """A row's values. A comma is a decimal mark if something else parts the values."""
-    row = line.partition("#")[0].strip().rstrip(",;")
+    row = line.partition("#")[0].replace('"', "").strip().rstrip(",;")
     if "," not in row and ";" not in row:
         return row.split()
     words = re.split(r"\s*;\s*|\s+", row)
