@@ -19,6 +19,7 @@ _REMARKS = {
     (".xml",): "XML of an unknown shape",
     (".csv", ".tsv"): "a table with no columns that are known to be an image and a box",
     (".txt",): "text that is not rows of boxes, or is named after no image",
+    (".yaml", ".yml"): "YAML that leads to no YOLO labels; do its paths exist?",
     (".tfrecord", ".record"): "TFRecord, which is not read; export another format",
 }
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -48,50 +48,50 @@ class LabelFolder(NamedTuple):
 
 def find(location: DatasetLocation) -> Layout:
     """The folders of YOLO label files and their splits; empty if there are none."""
-    if _is_one_label_file(location) and location.label_files(".txt") == {}:
+    if _is_one_label_file(location) and not location.label_files(".txt"):
         return Layout([], {})
     configs_in = cache(partial(configs_in_folder, location))
-    declared = cache(lambda file: SplitPaths(DataConfig(file), location.tree))
-    config_of = cache(lambda folder: find_config(folder, location, configs_in))
+    config_of = partial(find_config, location=location, configs_in=configs_in)
     folders = {
         folder: LabelFolder(files, location, config_of(folder))
         for folder, files in _label_groups(location).items()
     }
-    darknet_lists = _darknet_lists(list(folders), location) if folders else {}
-    configs = [folder.config for folder in folders.values()] or _lone_config(location, config_of)
-    followed = {c.file: c for c in configs if c and _is_followed(c, location)}
-    for config in followed.values():
-        folders = _outside_folders(config, declared(config.file), location) | folders
+    split_lists = _darknet_lists(list(folders), location) if folders else {}
+    found = [folder.config for folder in folders.values()] or _lone_config(location, config_of)
+    configs = {config.file: config for config in found if config}
+    declared = {file: SplitPaths(config, location.tree) for file, config in configs.items()}
+    followed = [paths for file, paths in declared.items() if _is_followed(file, location)]
+
+    warnings = []
+    for paths in followed:
+        superseded = _superseded(folders, paths)
+        message = f"{paths.file.name} has its `path` at {paths.root}, so these labels are not read"
+        warnings += [Problem("outside-splits", str(folder), message) for folder in superseded]
+        warnings += paths.warnings
+        kept = {folder: labels for folder, labels in folders.items() if folder not in superseded}
+        folders = _outside_folders(configs[paths.file], paths, location) | kept
     if not folders:
         return Layout([], {})
 
-    sources, warnings = [], []
-    for folder, (files, own_location, folder_config) in folders.items():
-        paths = declared(folder_config.file) if folder_config else None
-        if (
-            paths
-            and paths.file in followed
-            and _is_superseded(folder, paths, own_location is location)
-        ):
-            message = (
-                f"{paths.file.name} has its `path` at {paths.root}, so these labels are not read"
-            )
-            warnings.append(Problem("outside-splits", str(folder), message))
-            continue
-        entries = paths.entries if paths else []
-        declared_splits = {entry.split for entry in entries}
-        for name in _folder_splits(folder, entries, location):
-            read = cache(partial(_read_folder, files, name, folder_config, own_location))
-            sources.append(LabelSource(folder, name, read, is_declared=name in declared_splits))
-
-    split_lists = darknet_lists
-    for file in dict.fromkeys(config.file for config in configs if config):
-        paths = declared(file)
+    sources: list[LabelSource] = []
+    for folder, labels in folders.items():
+        entries = declared[labels.config.file].entries if labels.config else []
+        sources += _label_sources(folder, labels, entries, location)
+    for paths in followed:
+        sources += _background_sources(paths, list(sources), location)
+    for paths in declared.values():
         split_lists = _with_declared_lists(split_lists, paths.entries)
-        if file in followed:
-            warnings += paths.warnings
-            sources += _background_sources(paths, list(sources), location)
     return Layout(sources, {} if _is_one_label_file(location) else split_lists, warnings)
+
+
+def _label_sources(
+    folder: Path, labels: LabelFolder, entries: list[SplitPath], location: DatasetLocation
+) -> Iterator[LabelSource]:
+    """A source for each split that a label folder is in."""
+    declared_splits = {entry.split for entry in entries}
+    for split in _folder_splits(folder, entries, location):
+        read = cache(partial(_read_folder, labels.files, split, labels.config, labels.location))
+        yield LabelSource(folder, split, read, is_declared=split in declared_splits)
 
 
 def _is_one_label_file(location: DatasetLocation) -> bool:
@@ -119,20 +119,25 @@ def _lone_config(
     return []
 
 
-def _is_followed(config: DataConfig, location: DatasetLocation) -> bool:
-    """Whether the config says what the dataset is, as the user named no part of it."""
-    if location.image_root or config.file == location.file:
-        return location.image_root is None
-    is_whole = location.file is None and location.label_root == location.root
-    return is_whole and config.file.is_relative_to(location.root)
-
-
-def _is_superseded(folder: Path, paths: SplitPaths, is_local: bool) -> bool:
-    """Whether a label folder lies outside the `path` that a data.yaml has moved its dataset to."""
-    if not is_local or paths.root in (None, paths.file.parent) or not paths.entries:
+def _is_followed(config_file: Path, location: DatasetLocation) -> bool:
+    """Whether a config says what the dataset is, as the user named no part of it."""
+    if location.image_root:
         return False
+    is_whole = location.file is None and location.label_root == location.root
+    return config_file == location.file or (is_whole and config_file.is_relative_to(location.root))
+
+
+def _superseded(folders: Mapping[Path, LabelFolder], paths: SplitPaths) -> list[Path]:
+    """The label folders that a data.yaml left behind when its `path` came to lead elsewhere."""
+    if paths.root is None or paths.root == paths.file.parent or not paths.entries:
+        return []
     tops = [paths.root, *(label_folder(image_folder) for _, image_folder in paths.image_folders)]
-    return not any(top and folder.is_relative_to(top) for top in tops)
+    return [
+        folder
+        for folder, labels in folders.items()
+        if labels.config and labels.config.file == paths.file
+        if not any(map(folder.is_relative_to, tops))
+    ]
 
 
 def _outside_folders(

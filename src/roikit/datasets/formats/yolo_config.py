@@ -118,9 +118,10 @@ def _choose(configs: list[DataConfig]) -> DataConfig:
 
 def _with_names(config: DataConfig, names_file: Path | None) -> DataConfig:
     """A config with the splits of `config`, and the class names of another file if given."""
+    if names_file is None:
+        return config
     joined = DataConfig(config.file)
-    if names_file:
-        joined.names = DataConfig(names_file).names
+    joined.names = DataConfig(names_file).names
     return joined
 
 
