@@ -7,7 +7,7 @@ from PIL import Image
 
 import roikit
 
-from support import CAT, DOG, objects_by_name, write_image, write_text, write_voc
+from support import CAT, DOG, coco_document, objects_by_name, write_image, write_text, write_voc
 
 SIZE = {"original_width": 96, "original_height": 64}
 REGION = {"x": 1000 / 96, "y": 12.5, "width": 31.25, "height": 34.375}
@@ -152,3 +152,20 @@ def test_with_nothing_recognised_it_says_what_is_there(tmp_path):
         "images with no labels",
     ):
         assert words in str(refusal.value)
+
+
+def test_cvats_voc_export_turns_its_boxes_too(tmp_path):
+    file = write_voc(tmp_path / "a.jpg", [("cat", (2, 22, 54, 38))])
+    angle = "<attribute><name>rotation</name><value>90.0</value></attribute>"
+    write_text(
+        file, file.read_text().replace("</object>", f"<attributes>{angle}</attributes></object>")
+    )
+    assert objects_by_name(roikit.load(tmp_path)) == {"a.jpg": [("cat", (20, 4, 36, 56))]}
+
+
+def test_the_box_of_a_mask_is_not_turned_again(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    document = coco_document({"a.jpg": [CAT]})
+    document["annotations"][0] |= {"segmentation": {"counts": []}, "attributes": {"rotation": 90}}
+    write_text(tmp_path / "instances.json", json.dumps(document))
+    assert objects_by_name(roikit.load(tmp_path)) == {"a.jpg": [CAT]}

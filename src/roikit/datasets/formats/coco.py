@@ -146,7 +146,8 @@ def _parse_box(record: JsonObject) -> Corners:
     """The box. CVAT writes it as it was before its turn, with the angle among the attributes."""
     box = shapes.to_corners(base.parse_four_numbers(record.get("bbox"), "bbox"), "xywh")
     attributes = record.get("attributes")
-    if not isinstance(attributes, dict) or not attributes.get("rotation"):
+    has_mask = record.get("segmentation") == {}  # the box is then around the turned shape already
+    if has_mask or not isinstance(attributes, dict) or not attributes.get("rotation"):
         return box
     return shapes.around_rotated(box, base.parse_number(attributes["rotation"], "rotation"))
 

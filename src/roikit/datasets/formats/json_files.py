@@ -22,7 +22,9 @@ def read_json(file: StrPath) -> Any:
 
 def _drop_mask(record: JsonObject) -> JsonObject:
     if "bbox" in record:
-        record.pop("segmentation", None)
+        mask = record.pop("segmentation", None)
+        if mask and isinstance(mask, dict) and "attributes" in record:
+            record["segmentation"] = {}  # that there was one decides whether CVAT's angle applies
     return record
 
 

@@ -13,7 +13,7 @@ from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.discovery.tree import FileTree
-from roikit.datasets.formats import base
+from roikit.datasets.formats import base, shapes
 from roikit.datasets.formats.base import LabelSource, Layout
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB, class_names
@@ -113,8 +113,19 @@ def _parse_object(element: Element) -> list[Label]:
     labels = []
     for box in map(children_by_tag, box_elements(element)):
         x1, y1, x2, y2 = (base.parse_number(text_of(box.get(tag)), tag) for tag in _CORNER_TAGS)
-        labels.append(Label(name, _refined((x1, y1, x2, y2), fields.get("subpixel")), difficult))
+        corners = _refined((x1, y1, x2, y2), fields.get("subpixel"))
+        labels.append(Label(name, _turned(corners, fields.get("attributes")), difficult))
     return labels
+
+
+def _turned(corners: Corners, attributes: Element | None) -> Corners:
+    """The box around a turned one. CVAT writes it unturned, with the angle as an attribute."""
+    children = [] if attributes is None else attributes.iterchildren(etree.Element)
+    for fields in map(children_by_tag, children):
+        if text_of(fields.get("name")) == "rotation":
+            degrees = base.parse_number(text_of(fields.get("value")) or 0, "rotation")
+            return shapes.around_rotated(corners, degrees)
+    return corners
 
 
 def _refined(corners: Corners, subpixel: Element | None) -> Corners:
