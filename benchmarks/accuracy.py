@@ -1,95 +1,115 @@
-"""Test AP for the minutes spent, with no flag but the budget."""
+"""AP for the minutes and the labels spent, with no flag but the budget.
 
-import itertools
-import time
+ROIKIT_BASELINE may name the `src` folder of an earlier release, which then runs beside this one.
+Each result is added to runs/accuracy.jsonl, from which `plots` draws.
+"""
+
+import json
+import os
+import statistics
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 import roikit
-from benchmarks import peers, runs
-from roikit.metrics.evaluation import score
+from benchmarks import runs
+from benchmarks.timing import Work, race
+from roikit.cli.process import keep_freed_memory
 
-SEEDS = (0, 1, 2)
-PEER_SECONDS = (45, 180, 600)
-PLOT = Path("docs/pictures/accuracy.png")
-
-
-def mean_ap50(data: Path, minutes: float, scratch: Path) -> float:
-    results = []
-    for seed in SEEDS:
-        out = scratch / f"{data.name}-{minutes}-{seed}"
-        seconds = runs.train(data, out, minutes, "--seed", seed)
-        scores = runs.tested(out, data)
-        print(f"    seed {seed}, {seconds:.0f} s: {runs.summary(scores)}", flush=True)
-        results.append((scores["ap50"], scores["coco"]["ap"]))
-    ap50, ap = np.mean(results, axis=0)
-    print(f"  {data.name}, {minutes} minutes: AP50 {ap50:.3f}, COCO AP {ap:.3f}", flush=True)
-    return float(ap50)
+HARD, EASY = ("aquarium", "pothole"), ("bccd", "raccoon", "cards")
+SEEDS = (0, 1)
+FEW_IMAGES = 20
+RESULTS, PICTURES = Path("runs/accuracy.jsonl"), Path("docs/pictures")
+BASELINE = os.environ.get("ROIKIT_BASELINE")
+VERSIONS = {"default": None} | ({"baseline": Path(BASELINE).resolve()} if BASELINE else {})
 
 
-def tutorial_ap50s(bccd: Path) -> list[float]:
-    """One run of torchvision's recipe, scored on the way. Only its training is timed."""
-    train, test = roikit.load(bccd, "trainval"), roikit.load(bccd, "test")
-    model = peers.faster_rcnn("resnet18", len(train.classes), min_size=480)
-    optimiser, epoch = peers.sgd(model), len(train) // 2
-    warm_up = torch.optim.lr_scheduler.LinearLR(optimiser, 1e-3, total_iters=epoch - 1)
-    batches, results = peers.endless(peers.Images(train), 2, workers=0), []
-    for before, seconds in itertools.pairwise((0, *PEER_SECONDS)):
-        end = time.monotonic() + seconds - before
-        while time.monotonic() < end:
-            sum(model.train()(*next(batches)).values()).backward()
-            optimiser.step()
-            optimiser.zero_grad()
-            warm_up.step()
-        results.append(score(test, [_detected(model.eval(), record) for record in test]).ap50)
-        print(f"  torchvision, {seconds} s: AP50 {results[-1]:.3f}", flush=True)
-    return results
+def measure(data: Path, minutes: float, seed: int, version: str, scratch: Path) -> None:
+    out, source = scratch / "run", VERSIONS[version]
+    seconds = runs.train(data, out, minutes, "--seed", seed, "--overwrite", source=source)
+    scores = runs.tested(out, data)
+    images = len(roikit.load(data, runs.SPLITS[data.name][0]))
+    result = {"version": version, "data": data.name, "images": images, "minutes": minutes}
+    print(f"  {result}, seed {seed}, {seconds:.0f} s: {runs.summary(scores)}", flush=True)
+    RESULTS.parent.mkdir(exist_ok=True)
+    with RESULTS.open("a") as file:
+        print(json.dumps(result | {"ap50": scores["ap50"], "ap": scores["coco"]["ap"]}), file=file)
 
 
-@torch.inference_mode()
-def _detected(model: torch.nn.Module, record: roikit.Record) -> roikit.Detections:
-    (found,) = model([torch.from_numpy(record.image()).permute(2, 0, 1) / 255])
-    return roikit.Detections(
-        found["boxes"].numpy(), found["scores"].numpy(), found["labels"].numpy() - 1
-    )
+def three_minutes(datasets: Path, scratch: Path) -> None:
+    """Every dataset, for 3 minutes"""
+    for name in HARD + EASY:
+        for seed in SEEDS:
+            for version in VERSIONS:
+                measure(datasets / name, 3, seed, version, scratch)
 
 
-def plot(ours: dict[float, float], theirs: list[float]) -> None:
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(
-        [60 * minutes for minutes in ours],
-        list(ours.values()),
-        "o-",
-        label="roikit (whole command)",
-    )
-    axes.plot(PEER_SECONDS, theirs, "s-", label="torchvision's tutorial recipe (training alone)")
-    axes.set(xlabel="seconds", ylabel="AP50 on bccd's test split", xlim=(0, None), ylim=(0, 1))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.3)
-    figure.legend(frameon=False, loc="outside upper center", ncols=2)
-    PLOT.parent.mkdir(exist_ok=True)
-    figure.savefig(PLOT, dpi=110)
+def few_labels(datasets: Path, scratch: Path) -> None:
+    """20 images of each hard dataset, for 1 minute"""
+    for name in HARD:
+        for seed in SEEDS:
+            data = runs.with_few_labels(datasets / name, FEW_IMAGES, seed, scratch)
+            for version in VERSIONS:
+                measure(data, 1, seed, version, scratch)
 
 
-def bccd(datasets: Path, scratch: Path) -> None:
-    """bccd, beside torchvision; the mean of three seeds"""
-    ours = {minutes: mean_ap50(datasets / "bccd", minutes, scratch) for minutes in (0.75, 3)}
-    plot(ours, tutorial_ap50s(datasets / "bccd"))
+def thirty_minutes(datasets: Path, scratch: Path) -> None:
+    """The hard datasets, for 30 minutes"""
+    for name in HARD:
+        measure(datasets / name, 30, SEEDS[0], "default", scratch)
 
 
-def raccoon(datasets: Path, scratch: Path) -> None:
-    """raccoon; the mean of three seeds"""
-    mean_ap50(datasets / "raccoon", 3, scratch)
+def detection(run: Path, data: Path) -> Work:
+    keep_freed_memory()
+    detector = roikit.Detector.load(run, "cpu")
+    return partial(detector.predict, [record.image() for record in roikit.load(data, "valid")[:5]])
 
 
-def cards(datasets: Path, scratch: Path) -> None:
-    """cards, at two budgets; the mean of three seeds"""
-    for minutes in (3, 10):
-        mean_ap50(datasets / "cards", minutes, scratch)
+def distillation(datasets: Path, scratch: Path) -> None:
+    """20 labelled images of pothole and the rest unlabelled: a student, beside `fast` alone"""
+    data = runs.with_few_labels(datasets / "pothole", FEW_IMAGES, SEEDS[0], scratch)
+    pool = ("--teacher", scratch / "teacher", "--unlabelled", datasets / "pothole/train/images")
+    methods = {"teacher": (1, ()), "student": (2, pool), "fast": (3, ("--preset", "fast"))}
+    for name, (minutes, flags) in methods.items():
+        seconds = runs.train(data, scratch / name, minutes, *flags)
+        print(f"  {name}, {seconds:.0f} s: {runs.summary(runs.tested(scratch / name, data))}")
+    times = race({name: partial(detection, scratch / name, data) for name in methods}, rounds=3)
+    for name, seconds in times.items():
+        print(f"  {name}: {200 * statistics.median(seconds):.0f} ms an image")
 
 
-PARTS = (bccd, raccoon, cards)
+def plot(results: list[dict], across: str, label: str, path: Path) -> None:
+    """AP50 and AP of each version against one field, with a panel for each hard dataset."""
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2, sharey=True), HARD, strict=True):
+        for version, colour in {"default": "tab:blue", "baseline": "tab:grey"}.items():
+            for metric, style in {"ap50": "o-", "ap": "s--"}.items():
+                values = defaultdict(list)
+                for result in results:
+                    if (result["data"], result["version"]) == (name, version):
+                        values[result[across]].append(result[metric])
+                points = sorted(values)
+                means = [statistics.mean(values[point]) for point in points]
+                axes.plot(points, means, style, color=colour, label=f"{metric.upper()}, {version}")
+        ticks = sorted({result[across] for result in results if result["data"] == name})
+        axes.set(title=name, xlabel=label, xscale="log", ylim=(0, 0.85))
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.3)
+    figure.legend(handles=axes.lines, frameon=False, loc="outside upper center", ncols=4)
+    figure.savefig(path, dpi=110)
+
+
+def plots(_: Path, __: Path) -> None:
+    """AP against minutes, and against labelled images"""
+    results = [json.loads(line) for line in RESULTS.read_text().splitlines()]
+    on_all = [result for result in results if result["images"] > FEW_IMAGES]
+    plot(on_all, "minutes", "minutes", PICTURES / "ap-by-minutes.png")
+    short = [result for result in results if result["minutes"] <= 3]
+    plot(short, "images", "labelled images", PICTURES / "ap-by-labels.png")
+
+
+PARTS = (three_minutes, few_labels, thirty_minutes, distillation, plots)

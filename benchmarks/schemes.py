@@ -46,7 +46,7 @@ def detections(bccd: Path, run: Path, runtime: str) -> Work:
 def onnx(datasets: Path, scratch: Path) -> None:
     """An exported model on the 72 test images: AP50, and times faster than PyTorch"""
     bccd, runtimes = datasets / "bccd", ("onnxruntime", "auto", "float32")
-    runs.train(bccd, scratch, 0.75)
+    runs.train(bccd, scratch, 0.75, "--preset", "fast")
     runs.command("export", scratch, "--out", scratch / "model.onnx")
     for runtime in runtimes:
         found = detections(bccd, scratch, runtime)()

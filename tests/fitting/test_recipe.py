@@ -106,6 +106,11 @@ def test_the_default_preset(given, device, preset):
     assert fitting.choose_preset(dataset(300), given, device)[0] == preset
 
 
+def test_many_objects_of_one_size_go_to_fast_but_few_do_not():
+    many, few = (table([[(0, 0, 50, 50)] * 4] * count) for count in (200, 20))
+    assert [planned(db, minutes=3).run.preset for db in (many, few)] == ["fast", "dino"]
+
+
 def test_what_the_user_gives_is_kept():
     given = {"image_size": 320, "token_stride": 28, "crop": 192, "batch_size": 3, "channels": 32}
     given |= {"cached_views": 2, "train_images": 0, "feature_dropout": 0.5, "frozen_stride": 4}

@@ -15,7 +15,7 @@ __all__ = ["choose_preset", "convolutional_preset", "describe", "object_sides", 
 
 # A run that sets one of these has a convolutional network in mind.
 _NETWORK_SETTINGS = ("trunk", "neck", "stride", "trunk_stride", "frozen_stride", "frozen_convs")
-_MIN_IMAGES = 48  # with features for fewer, `fast` on all the images is the better use of the time
+_MIN_IMAGES = 24  # with features for fewer, `fast` on all the images is the better use of the time
 
 
 def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[str, str]:
@@ -31,6 +31,13 @@ def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[
     is_plain = run.weights == "imagenet" and run.scheme == "end-to-end"
     if not is_plain or any(given.get(name) is not None for name in _NETWORK_SETTINGS):
         return convolutional_preset(device), ""
+
+    # Where `fast` sees every object clearly in its smallest crop, it is not short of steps. Given
+    # enough objects, it then learns finer detail than DINOv2's tokens hold.
+    has_enough = (~db.objects.ignored).sum() >= transformer.TRUNK_OBJECTS
+    if has_enough and geometry.fits_smallest_crop(db, apply(Settings(), preset("fast"))):
+        reason = "the objects are many and alike in size, so a trained ResNet should do best"
+        return convolutional_preset(device), f"{reason}; --preset dino is the other choice"
 
     settings = resolve(db, {**given, "preset": "dino"}, device)
     if settings.run.cached_views:

@@ -8,7 +8,7 @@ from roikit.settings.training import Budget, Settings
 
 _DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS = 12, 1000
 _VALIDATION_SHARE = 0.04  # of the minutes, where a transformer makes detection costly
-_MIN_VAL_IMAGES = 12
+_MIN_VAL_IMAGES = 8
 
 
 def default_length(db: RoiDB, settings: Settings) -> dict[str, Any]:

@@ -16,7 +16,9 @@ NOMINAL_GPU_STEP_GFLOP = 400
 
 # ResNet-18's cost for each pixel, up to each stride.
 _TRUNK_FLOP = {0: 0, 2: 5e3, 4: 28e3, 8: 45e3, 16: 61e3, 32: 77e3}
-_HEAD_GFLOP = 2.0  # the neck, RPN and head on one crop in training, with Python's overhead
+# The neck, RPN and head in training, for each crop and each pixel, with Python's overhead.
+_HEAD_GFLOP, _HEAD_FLOP = 1.5, 25e3
+_ATTENTION_SLOWNESS = 1.5  # beside the matrix products around it
 _VIT_SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24), "giant": (1536, 40)}
 
 
@@ -57,7 +59,7 @@ def cached_view(db: RoiDB, settings: Settings) -> tuple[float, float]:
 
 def detection_gflop(db: RoiDB, model: ModelSettings) -> float:
     """Detecting in one of the dataset's images."""
-    return _forward_gflop(_input_pixels(db, model), model.backbone) + 2 * _HEAD_GFLOP
+    return _forward_gflop(_input_pixels(db, model), model.backbone) + 3 * _HEAD_GFLOP
 
 
 def step_gflop(db: RoiDB, settings: Settings) -> float:
@@ -67,9 +69,10 @@ def step_gflop(db: RoiDB, settings: Settings) -> float:
     frozen = max(stride for stride in _TRUNK_FLOP if stride <= backbone.frozen_stride)
     whole = _TRUNK_FLOP[backbone.trunk_stride]
     trunk = pixels * (whole + 2 * max(whole - _TRUNK_FLOP[frozen], 0)) / 1e9
+    head = _HEAD_GFLOP + pixels * _HEAD_FLOP / 1e9
     if not settings.run.cached_views:
-        return batches.batch_size * (trunk + _transformer_gflop(pixels, backbone) + _HEAD_GFLOP)
-    return batches.batch_size * (_HEAD_GFLOP if backbone.is_trunk_frozen else trunk + _HEAD_GFLOP)
+        return batches.batch_size * (_transformer_gflop(pixels, backbone) + trunk + head)
+    return batches.batch_size * (head if backbone.is_trunk_frozen else trunk + head)
 
 
 def validation_in_steps(val: RoiDB, settings: Settings) -> float:
@@ -90,7 +93,7 @@ def _forward_gflop(pixels: float, backbone: BackboneSettings) -> float:
 def _transformer_gflop(pixels: float, backbone: BackboneSettings) -> float:
     width, depth = _vit_size(backbone)
     tokens = pixels / backbone.token_stride**2
-    return depth * (24 * tokens * width**2 + 4 * tokens**2 * width) / 1e9
+    return depth * (24 * tokens * width**2 + 4 * tokens**2 * width * _ATTENTION_SLOWNESS) / 1e9
 
 
 def _vit_size(backbone: BackboneSettings) -> tuple[int, int]:

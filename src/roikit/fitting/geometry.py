@@ -94,6 +94,12 @@ def crop(db: RoiDB, settings: Settings) -> dict[str, Any]:
     return {"crop": side if side < settings.batches.max_size else 0}
 
 
+def fits_smallest_crop(db: RoiDB, settings: Settings) -> bool:
+    """Whether large objects fit in the smallest crop, at a size where small ones are clear."""
+    _, size = image_size_range(db, settings)
+    return rounded(1.05 * _long_side(_non_ignored_sides(db, size))) <= _MIN_CROP
+
+
 def stride(db: RoiDB, settings: Settings) -> dict[str, Any]:
     """A finer map only where small objects would fall between the cells."""
     small, _ = _size_range(_input_sides(db, settings))

@@ -26,7 +26,9 @@ _UNCACHED = {"cached_views": 0, "crop": 0}  # a transformer must see whole image
 
 # Training the trunk pays with at least this many steps and objects, and tokens that cost no more
 # than this share of the budget. Views beyond the first also stay within that share.
-_TRUNK_STEPS, _TRUNK_OBJECTS, _MODEST_SHARE = 500, 400, 0.3
+_TRUNK_STEPS, TRUNK_OBJECTS, _MODEST_SHARE = 500, 400, 0.3
+# In a short run, features give way to this many steps, but keep this share of the budget.
+_FROZEN_STEPS, _LEAST_SHARE = 800, 0.15
 _WIDE_STEPS, _WIDE_OBJECTS = 1500, 1000
 _UNCACHED_STEPS, _LARGE_BATCH_STEPS = 3000, 6000
 # Crops for each object, and the dropout that suits: it slows a run that is not yet overfitting.
@@ -68,7 +70,7 @@ class _Planner:
 
     def choose(self) -> dict[str, Any]:
         """The first of these that the budget pays for: trained trunk, frozen, uncached, subset."""
-        trunk = _TRAINED_TRUNK if self.objects >= _TRUNK_OBJECTS else _FROZEN_TRUNK
+        trunk = _TRAINED_TRUNK if self.objects >= TRUNK_OBJECTS else _FROZEN_TRUNK
         if self.is_gpu:
             return trunk | self.resolutions[0] | _UNCACHED
         for resolution in self.resolutions:
@@ -106,6 +108,9 @@ class _Planner:
     def _affordable_views(self, values: Mapping[str, Any], share: float) -> int:
         """How many cached views fit in memory and in this share of the budget."""
         gflop, size = costs.cached_view(self.sample, self.settings(values))
+        frozen = self.settings(values | _FROZEN_TRUNK)
+        spare = 1 - _FROZEN_STEPS * costs.step_gflop(self.sample, frozen) / self.budget
+        share = min(share, max(spare, _LEAST_SHARE))
         allowance = share * self.budget if self.is_timed else self.budget
         return int(min(allowance / gflop, _MAX_CACHE_BYTES / size))
 
