@@ -30,7 +30,7 @@ def planned(db, device=LAPTOP, **given):
 
 
 @pytest.mark.parametrize(
-    ("num_images", "minutes"), itertools.product((20, 500, 20_000), (1, 5, 30))
+    ("num_images", "minutes"), list(itertools.product((20, 500, 20_000), (1, 5, 30)))
 )
 @pytest.mark.parametrize("device", [LAPTOP, SLOW_LAPTOP])
 def test_features_fit_in_the_minutes_and_in_memory(num_images, minutes, device):
@@ -43,7 +43,7 @@ def test_features_fit_in_the_minutes_and_in_memory(num_images, minutes, device):
 
 
 def test_more_time_buys_more_images_then_a_trunk_that_trains_and_more_pixels():
-    short, middling, long = (planned(dataset(500), minutes=minutes) for minutes in (1.5, 5, 60))
+    short, middling, long = (planned(dataset(500), minutes=minutes) for minutes in (1.5, 8, 60))
     assert [settings.run.preset for settings in (short, middling, long)] == ["dino"] * 3
     assert short.run.train_images > middling.run.train_images == 0
     assert short.model.backbone.is_trunk_frozen and not long.model.backbone.is_trunk_frozen
@@ -67,7 +67,7 @@ def test_a_huge_dataset_with_time_to_match_is_seen_whole_and_uncached():
 
 
 def test_few_labels_are_regularised_and_many_are_not():
-    few, many = (planned(dataset(size), minutes=3) for size in (20, 500))
+    few, many = (planned(dataset(size), minutes=8) for size in (20, 500))
     assert few.model.backbone.feature_dropout > many.model.backbone.feature_dropout == 0
     assert few.model.backbone.is_trunk_frozen
     assert np.ptp(np.log(few.batches.scales)) > np.ptp(np.log(many.batches.scales))
@@ -86,6 +86,7 @@ def test_fast_trades_pixels_for_steps_only_when_minutes_are_few():
 
 def test_the_default_length_has_no_cap():
     assert planned(dataset(20_000)).budget.steps == 12 * 20_000 // 4
+    assert planned(dataset(20_000), GPU).budget.steps == 12 * 20_000 // 8
 
 
 @pytest.mark.parametrize(
@@ -109,6 +110,20 @@ def test_the_default_preset(given, device, preset):
 def test_many_objects_of_one_size_go_to_fast_but_few_do_not():
     many, few = (table([[(0, 0, 50, 50)] * 4] * count) for count in (200, 20))
     assert [planned(db, minutes=3).run.preset for db in (many, few)] == ["fast", "dino"]
+
+
+@pytest.mark.parametrize("costly", [{"cached_views": 6}, {"scales": (800,)}, {"image_size": 800}])
+def test_costly_settings_that_the_user_gives_are_paid_for_in_images(costly):
+    plain, given = (
+        planned(dataset(500), minutes=3, preset="dino", **more) for more in ({}, costly)
+    )
+    assert 0 < given.run.train_images < plain.run.train_images
+
+
+def test_with_no_cache_the_transformer_sees_whole_images():
+    settings = planned(dataset(500), minutes=1, preset="dino", cached_views=0, stride=16)
+    assert (settings.batches.crop, settings.run.train_images) == (0, 0)
+    assert settings.model.backbone.trunk_stride == 16
 
 
 def test_what_the_user_gives_is_kept():

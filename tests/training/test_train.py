@@ -173,7 +173,7 @@ def test_a_run_is_named_after_its_dataset_not_its_split(folder, tmp_path, monkey
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["pets"]
 
 
-@pytest.mark.parametrize("flags", [["--minutes", 2], ["--steps", 5], ["--weights", "pyramid"]])
+@pytest.mark.parametrize("flags", [["--minutes", 2], ["--steps", 5], ["--weights", "old"]])
 @pytest.mark.parametrize("folder", [".", "train"])  # with a validation split, and without
 def test_check_and_preview_use_what_train_would(shapes, tmp_path, cli, monkeypatch, folder, flags):
     def remember(db, given, *arguments, **options):
@@ -188,13 +188,13 @@ def test_check_and_preview_use_what_train_would(shapes, tmp_path, cli, monkeypat
     monkeypatch.setattr(launch, "plan_training", remember)
     monkeypatch.setattr(speed, "gflops", lambda _: 100.0)
     monkeypatch.chdir(tmp_path)
-    random_detector("r18-fpn", trunk="test_resnet").save("pyramid")
+    random_detector("r18-fpn", trunk="test_resnet").save("old/model.safetensors")
     data = shapes / folder
     printed = cli("check", data, *flags)[1]
     cli("preview", data, "--out", "preview.png", "--count", 1, *flags)
     cli("train", data, *flags)
     assert plans == [plans[2]] * 3
-    assert plans[2].run.preset == {2: "dino", 5: "fast", "pyramid": "r18-fpn"}[flags[1]]
+    assert plans[2].run.preset == {2: "dino", 5: "fast", "old": "r18-fpn"}[flags[1]]
     assert f"preset {plans[2].run.preset}, {fitting.describe(plans[2])}" in printed
 
 

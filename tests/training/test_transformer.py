@@ -5,6 +5,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 
 import roikit
 from roikit import fitting
@@ -17,7 +18,7 @@ from roikit.settings.flat import apply
 from roikit.settings.model import BackboneSettings, InputSettings
 from roikit.training.feature_cache import FeatureCache
 
-from support import TINY, TINY_DINO, random_detector, tensors
+from support import TINY, TINY_DINO, random_detector, tensors, write_voc
 
 
 @pytest.fixture(scope="module")
@@ -32,23 +33,36 @@ class Subsampling(torch.nn.Module):
         return torch.nn.functional.avg_pool2d(images, 4)
 
 
+class FirstPixels(torch.nn.Module):
+    """Stands for a ResNet, whose cells are centred on every eighth pixel, from the first."""
+
+    def forward(self, images):
+        return [torch.nn.functional.avg_pool2d(images, 9, 8, 4, count_include_pad=False)]
+
+
 @pytest.mark.parametrize("views", [1, 6])
-def test_cached_features_lie_where_the_crop_s_pixels_do(db, views):
+def test_cached_features_lie_where_the_crop_s_pixels_do(tmp_path, views):
+    write_voc(tmp_path / "ramps.png", size=(250, 200))
+    y, x = np.mgrid[:200, :250].astype(np.uint8)  # each pixel's colour tells where it came from
+    Image.fromarray(np.dstack([x, y, x])).save(tmp_path / "ramps.png")
+    db = roikit.load(tmp_path)
     augment = {"crop": 64, "scales": (90, 120, 150), "vertical_flip": True, "quarter_turns": True}
     given = TINY_DINO | augment | {"image_size": 120, "brightness": 0, "cached_views": views}
     settings = fitting.resolve(db, given)
-    predictor = random_detector("dino", trunk="test_resnet", transformer="test_vit").predictor
+    tiny = {"trunk": "test_resnet", "transformer": "test_vit", "trunk_stride": 8}
+    predictor = random_detector("dino", **tiny).predictor
     predictor.network.backbone.transformer = Subsampling()
+    predictor.network.backbone.trunk = FirstPixels()
     cache = FeatureCache(db, predictor, settings)
     cache.fill(ProcessGroup())
     batches = Batches(db, 4, max_size=settings.batches.max_size, **augment)
     for step in range(6):
         batch = batches[step]
         pixels = predictor.network.normalise_and_pad(torch.from_numpy(batch.images), batch.sizes)
-        expected = torch.nn.functional.avg_pool2d(pixels, 8)
-        tokens, _ = cache.crops(batches.plan(step), (64, 64))
-        shifted = expected.roll(1, dims=3)
-        assert (tokens - expected).abs().mean() < 0.25 * (shifted - expected).abs().mean()
+        live = [torch.nn.functional.avg_pool2d(pixels, 8), *FirstPixels()(pixels)]
+        for cached, expected in zip(cache.crops(batches.plan(step), (64, 64)), live, strict=True):
+            source_pixels_off = (cached - expected) * predictor.network.pixel_std[:, None, None]
+            assert source_pixels_off[..., 2:-2, 2:-2].abs().max() < 2.5  # a cell is 10 to 18
 
 
 @pytest.mark.parametrize("trunk", [{}, {"frozen_stride": 4, "trunk_stride": 16}], ids=str)

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from functools import partial
 
 from roikit.cli import flags
 from roikit.settings.flat import apply
@@ -21,11 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from roikit.checks.dataset_check import check_dataset
     from roikit.datasets import open_dataset
-    from roikit.training.plan import planned_settings
+    from roikit.training.plan import dry_run
 
     given = flags.read_overrides(args)
     dataset = open_dataset(args.data, apply(Settings(), given).source)
-    result = check_dataset(dataset, args.split, partial(planned_settings, given))
+    # Checking the training split alone hides the validation split that a run would use.
+    hides_val = args.split == "train" and dataset.split_for("val") is not None
+    result = check_dataset(
+        dataset, args.split, lambda train, has_val: dry_run(given, train, has_val or hides_val)[0]
+    )
     if args.report:
         from roikit.checks.report import write_report
 

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from roikit.checks.preview import draw_batches
     from roikit.checks.scan import scan
     from roikit.datasets import open_dataset
-    from roikit.training.plan import planned_settings
+    from roikit.training.plan import dry_run
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
@@ -40,10 +40,9 @@ def run(args: argparse.Namespace) -> None:
     if db.objects.ignored.all():
         raise DataError.of("no-labels", args.data, "these images have no objects to show")
     if requested.run.proposals:
-        db, given = db.with_proposals(requested.run.proposals), {**given, "scheme": "fast-rcnn"}
+        db = db.with_proposals(requested.run.proposals)
     scanned = scan(db, requested.source.skip_bad)
-    db, has_val = scanned.db, separate_val_split([dataset], db) is not None
-    settings = planned_settings(given, scanned, has_val)
+    settings, db = dry_run(given, scanned, separate_val_split([dataset], db) is not None)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
     images.save(args.out, draw_batches(batches, args.count, db.classes, model, seed))

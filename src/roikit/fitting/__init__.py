@@ -58,16 +58,19 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     device = device or Device()
     given = {name: value for name, value in given.items() if value is not None}
     if given.get("weights") == "none":  # random weights are not worth freezing
-        given = {"frozen_stride": 0, "frozen_convs": 0} | given
+        given = {"frozen_stride": 0, "frozen_convs": 0, **given}
     values = overlay(preset(given.get("preset") or "fast"), given)
 
     def current() -> Settings:
         return apply(Settings(), values)
 
     # Each rule sees what those before it have settled. Only two may override the preset.
-    values = budget.default_length(db, current()) | values
+    default_length = budget.default_length(db, current())
+    values |= default_length
     if current().model.backbone.transformer:
         values |= transformer.recipe(db, current(), given, device) | given
+        if default_length:  # the batch size may have changed
+            values |= budget.default_length(db, apply(current(), {"steps": None}))
     values = geometry.image_size(db, current(), values, device) | values
     values = geometry.scales(db, current(), values) | values
     for rule in (geometry.crop, geometry.stride, geometry.anchors):

@@ -19,7 +19,8 @@ _TRUNK_FLOP = {0: 0, 2: 5e3, 4: 28e3, 8: 45e3, 16: 61e3, 32: 77e3}
 # The neck, RPN and head in training, for each crop and each pixel, with Python's overhead.
 _HEAD_GFLOP, _HEAD_FLOP = 1.5, 25e3
 _ATTENTION_SLOWNESS = 1.5  # beside the matrix products around it
-_VIT_SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24), "giant": (1536, 40)}
+_VIT_SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24), "so400m": (1152, 27)}
+_VIT_SIZES |= {"huge": (1280, 32), "giant": (1536, 40)}  # width and depth
 
 
 class Device(NamedTuple):

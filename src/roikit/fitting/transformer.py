@@ -4,6 +4,7 @@ Tokens are costly and the rest is cheap, so they are computed once for each imag
 resolution that the budget pays for. What is left decides whether the trunk trains too.
 """
 
+import bisect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -11,12 +12,12 @@ import numpy as np
 
 from roikit.fitting import costs, geometry
 from roikit.roidb import RoiDB
-from roikit.settings.flat import apply
+from roikit.settings.flat import apply, flatten
 from roikit.settings.training import ProcessSettings, Settings
 
 _TOKEN_STRIDES = (14, 24)  # the finest and the coarsest that are fitted
 _MAX_TOKENS = 1600  # for an image, beyond which attention's cost outgrows the gain
-_MAX_VIEWS = 6
+_VIEW_COSTS = (1, 2, 2.7, 3.4, 6, 8.6)  # of 1 to 6 views; the last are larger
 _SAMPLE_IMAGES = 2000  # enough to estimate costs from
 _MAX_CACHE_BYTES = ProcessSettings.feature_cache_mb * 2**20
 _FROZEN_TRUNK = {"frozen_stride": 32, "trunk_stride": 8, "cached_views": 1}
@@ -46,10 +47,11 @@ def recipe(
         values |= _WIDE_HEAD
     if device.is_gpu or (planner.is_timed and planner.steps(values) >= _LARGE_BATCH_STEPS):
         values |= {"batch_size": 8}
-    repeats = planner.steps(values) * planner.settings(values).batches.batch_size / planner.objects
+    used = min(values.get("train_images", len(db)) / len(db), 1)
+    crops = planner.steps(values) * planner.settings(values).batches.batch_size
+    repeats = crops / (used * planner.objects)
     dropout = np.interp(repeats, _REPEATS_FROZEN if is_frozen else _REPEATS_TRAINED, _DROPOUTS)
-    if "scales" in given:  # the image size then follows from those
-        del values["image_size"]
+    values["trunk_stride"] = planner.settings(values).model.backbone.trunk_stride
     return values | {"feature_dropout": dropout.round(2)}
 
 
@@ -66,64 +68,78 @@ class _Planner:
         self.objects = int((~db.objects.ignored).sum())
         self.is_timed = bool(settings.budget.minutes)
         self.budget = costs.budget_gflop(db, settings, device)
-        self.resolutions = list(_resolutions(db, settings))
+        self.resolutions = list(_resolutions(db, settings, given))
 
     def choose(self) -> dict[str, Any]:
         """The first of these that the budget pays for: trained trunk, frozen, uncached, subset."""
         trunk = _TRAINED_TRUNK if self.objects >= TRUNK_OBJECTS else _FROZEN_TRUNK
-        if self.is_gpu:
+        if self.is_gpu or ("cached_views" in self.given and not self.base.run.cached_views):
             return trunk | self.resolutions[0] | _UNCACHED
         for resolution in self.resolutions:
             values = self._with_extra_views(trunk | resolution)
-            is_cheap = self._affordable_views(values, _MODEST_SHARE) >= self.num_images
+            is_cheap = self._affordable_images(values, _MODEST_SHARE) >= self.num_images
             if trunk is _TRAINED_TRUNK and is_cheap and self.steps(values) >= _TRUNK_STEPS:
                 return values
         for resolution in self.resolutions:
             values = self._with_extra_views(_FROZEN_TRUNK | resolution)
-            if self._affordable_views(values, costs.PREPARATION_SHARE) >= self.num_images:
+            if self._affordable_images(values, costs.PREPARATION_SHARE) >= self.num_images:
                 return values
         uncached = trunk | self.resolutions[-1] | _UNCACHED
         if not self.is_timed or self.steps(uncached) >= _UNCACHED_STEPS:
             return uncached
-        count = self._affordable_views(values, costs.PREPARATION_SHARE)
+        count = self._affordable_images(values, costs.PREPARATION_SHARE)
         return values | {"train_images": max(count, 1)}
 
     def settings(self, values: Mapping[str, Any]) -> Settings:
         """The settings with those of `values` that are open, and the crop that follows."""
         open_values = {name: values[name] for name in values if name not in self.given}
         settings = apply(self.base, open_values)
-        if "crop" in values or "crop" in self.given:
-            return settings
-        return geometry.with_scales_and_crop(self.sample, settings)
+        if settings.model.backbone.trunk_stride < settings.model.backbone.stride:
+            settings = apply(settings, {"trunk_stride": settings.model.backbone.stride})
+        fixed = {name: value for name, value in flatten(settings).items() if name in self.given}
+        return apply(geometry.with_scales_and_crop(self.sample, settings), open_values | fixed)
 
     def steps(self, values: Mapping[str, Any]) -> float:
         """How many steps the run would take."""
         settings = self.settings(values)
         if not self.is_timed:
             return costs.steps(self.num_images, settings)
-        views = (settings.run.train_images or self.num_images) * settings.run.cached_views
-        remaining = self.budget - views * costs.cached_view(self.sample, settings)[0]
+        num_images = min(settings.run.train_images or self.num_images, self.num_images)
+        per_image = _views_cost(settings) * costs.cached_view(self.sample, settings)[0]
+        remaining = self.budget - num_images * per_image
         return remaining / costs.step_gflop(self.sample, settings)
 
     def _affordable_views(self, values: Mapping[str, Any], share: float) -> int:
         """How many cached views fit in memory and in this share of the budget."""
         gflop, size = costs.cached_view(self.sample, self.settings(values))
-        frozen = self.settings(values | _FROZEN_TRUNK)
+        frozen = self.settings({**values, **_FROZEN_TRUNK})
         spare = 1 - _FROZEN_STEPS * costs.step_gflop(self.sample, frozen) / self.budget
         share = min(share, max(spare, _LEAST_SHARE))
         allowance = share * self.budget if self.is_timed else self.budget
         return int(min(allowance / gflop, _MAX_CACHE_BYTES / size))
 
+    def _affordable_images(self, values: Mapping[str, Any], share: float) -> int:
+        return int(self._affordable_views(values, share) / _views_cost(self.settings(values)))
+
     def _with_extra_views(self, values: dict[str, Any]) -> dict[str, Any]:
-        per_image = self._affordable_views(values, _MODEST_SHARE) // self.num_images
-        return values | {"cached_views": min(max(per_image, 1), _MAX_VIEWS)}
+        per_image = self._affordable_views(values, _MODEST_SHARE) / self.num_images
+        return values | {"cached_views": max(bisect.bisect(_VIEW_COSTS, per_image), 1)}
 
 
-def _resolutions(db: RoiDB, settings: Settings) -> Iterator[dict[str, Any]]:
+def _views_cost(settings: Settings) -> float:
+    """The cost of one image's cached views, as a multiple of the first's."""
+    return (0, *_VIEW_COSTS)[settings.run.cached_views]
+
+
+def _resolutions(db: RoiDB, settings: Settings, given: Collection[str]) -> Iterator[dict[str, Any]]:
     """Image sizes with token strides, from the finest worth having to the coarsest."""
     smallest, largest = geometry.image_size_range(db, settings)
-    sizes = np.geomspace(largest, smallest, 11)
+    sizes = list(map(geometry.rounded, np.geomspace(largest, smallest, 11)))
+    if "image_size" in given:
+        sizes = [settings.model.input.image_size] * 11
+    elif "scales" in given:
+        sizes = [round(float(np.median(settings.batches.scales)))] * 11
     token_strides = np.linspace(*_TOKEN_STRIDES, 11).round()
-    for size, token_stride in zip(map(geometry.rounded, sizes), token_strides, strict=True):
+    for size, token_stride in zip(sizes, token_strides, strict=True):
         least_stride = np.ceil(np.sqrt(costs.mean_pixels(db, size) / _MAX_TOKENS))
         yield {"image_size": size, "token_stride": int(max(token_stride, least_stride))}

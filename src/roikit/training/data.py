@@ -70,7 +70,7 @@ class RunData:
     def limited_to(self, count: int, seed: int) -> "RunData":
         """With a random `count` of the training images, or all if it is 0. Rare classes stay."""
         db = self.train.db
-        if not 0 < count < len(db):
+        if not 0 < count < len(db) or self.num_unused:
             return self
         order = seeded_rng(seed, Purpose.SUBSET).permutation(len(db))
         image_rows, is_reserved = db.object_image_rows(), np.zeros(len(db), bool)
@@ -78,6 +78,7 @@ class RunData:
         for label in range(len(db.classes)):
             with_class = image_rows[(db.objects.labels == label) & ~db.objects.ignored]
             is_reserved[order[np.isin(order, with_class)][:per_class]] = True
+        count = max(count, int(is_reserved.sum()))
         rows = order[np.argsort(~is_reserved[order], kind="stable")][:count]
         return replace(self, train=self.train.take(np.sort(rows)), num_unused=len(db) - count)
 

@@ -29,7 +29,8 @@ def unlabelled_images(data: RunData, settings: Settings) -> ScannedDataset:
     """Up to `pseudo_images` of the unlabelled images that are not in `data` already."""
     known = {*data.train.digests.tolist(), *(data.val.digests.tolist() if data.val else ())}
     paths = _image_paths(settings.run.unlabelled)
-    chosen, sizes = [], []
+    chosen: list[str] = []
+    sizes = []
     for index in seeded_rng(settings.run.seed, Purpose.SUBSET, 1).permutation(len(paths)):
         if 0 < settings.run.pseudo_images == len(chosen):
             break

@@ -52,24 +52,32 @@ class FeatureCache:
 
     def crops(self, plans: Sequence[ImagePlan], crop_size: images.Size) -> list[Tensor]:
         """The neck's first inputs, as (B, C, h, w) maps, for the planned crops of a batch."""
-        width, height = self._padded(crop_size)
-        backbone = self._settings.model.backbone
-        strides = [backbone.stride, *(backbone.stage_strides if self.includes_trunk else ())]
-        per_image = []
+        backbone, per_image = self._settings.model.backbone, []
         for plan in plans:
             view = self._closest_view(plan)
-            maps = self._maps.get(view) or self._compute(self._load(view))
-            crops = []
-            for level, stride in zip(maps, strides, strict=True):
-                x, y = (np.arange(0, side, stride) + stride / 2 for side in (width, height))
-                points = plan.transform.source_fractions(np.stack(np.meshgrid(x, y), axis=-1))
-                if view.is_flipped:
-                    points[..., 0] = 1 - points[..., 0]
-                crops.append(_sample_bilinear(level, points * view.size / self._padded(view.size)))
+            tokens, *stages = self._maps.get(view) or self._compute(self._load(view))
+            # Tokens span the padded image from edge to edge.
+            points = self._view_points(plan, view, crop_size, backbone.stride, backbone.stride / 2)
+            cells = points / self._padded(view.size) * tokens.shape[1::-1] - 0.5
+            crops = [_sample_bilinear(tokens, cells)]
+            # A ResNet's cells are centred on their first pixels, which matters once it is flipped.
+            for stage, stride in zip(stages, backbone.stage_strides, strict=False):
+                points = self._view_points(plan, view, crop_size, stride, 0.5)
+                crops.append(_sample_bilinear(stage, (points - 0.5) / stride))
             per_image.append(crops)
         compute = self._predictor.compute
         levels = (torch.stack(crops).permute(0, 3, 1, 2) for crops in zip(*per_image, strict=True))
         return [level.to(compute.device, compute.dtype) for level in levels]
+
+    def _view_points(
+        self, plan: ImagePlan, view: View, crop_size: images.Size, stride: int, offset: float
+    ) -> np.ndarray:
+        """(h, w, 2) x, y in the view's pixels of a grid over the crop, which starts at `offset`."""
+        x, y = (np.arange(0, side, stride) + offset for side in self._padded(crop_size))
+        fractions = plan.transform.source_fractions(np.stack(np.meshgrid(x, y), axis=-1))
+        if view.is_flipped:
+            fractions[..., 0] = 1 - fractions[..., 0]
+        return fractions * view.size
 
     def _views_of(self, row: int) -> list[View]:
         """An image at the detection size, then smaller, then larger; each plain and flipped."""
@@ -111,19 +119,18 @@ class FeatureCache:
         return [level[0].permute(1, 2, 0).to("cpu", torch.bfloat16).contiguous() for level in maps]
 
 
-def _sample_bilinear(level: Tensor, points: np.ndarray) -> Tensor:
-    """An (h, w, C) map at (H, W, 2) points x, y from 0 to 1 -> (H, W, C).
+def _sample_bilinear(level: Tensor, cells: np.ndarray) -> Tensor:
+    """An (h, w, C) map at (H, W, 2) fractional cells x, y -> (H, W, C).
 
     As a weighted sum of rows, it is several times faster than `grid_sample` on wide maps.
     """
     height, width, channels = level.shape
     last = (width - 1, height - 1)
-    cells = (points.reshape(-1, 2) * (width, height) - 0.5).clip(0, last)
-    before, share = np.divmod(cells, 1)
+    before, share = np.divmod(cells.reshape(-1, 2).clip(0, last), 1)
     x, y = np.stack([before, np.minimum(before + 1, last)], axis=2).astype(np.int64).swapaxes(0, 1)
     x_weights, y_weights = np.stack([1 - share, share], axis=2).swapaxes(0, 1)
     rows = torch.from_numpy(y[:, :, None] * width + x[:, None]).reshape(-1, 4)
     weights = torch.from_numpy(y_weights[:, :, None] * x_weights[:, None]).reshape(-1, 4)
     table = level.view(-1, channels)
     sums = F.embedding_bag(rows, table, per_sample_weights=weights.to(level.dtype), mode="sum")
-    return sums.view(*points.shape[:2], channels)
+    return sums.view(*cells.shape[:2], channels)

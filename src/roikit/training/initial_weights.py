@@ -21,7 +21,7 @@ from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply, flatten
 from roikit.settings.presets import closest_preset, model_settings
 from roikit.settings.training import RunSettings, Settings
-from roikit.utils.console import say
+from roikit.utils.console import say, warn
 from roikit.utils.rng import Purpose
 
 _FITTED_TO_DATA = ("image_size", "max_size", "anchor_sizes", "anchor_ratios")
@@ -73,8 +73,15 @@ def read_initial_weights(
     """
     run = apply(Settings(), given).run
     source = run.weights
+    backbone = model_settings(preset, given).backbone
     if source == "none":
-        return InitialWeights(source, {"preset": preset})
+        weights = InitialWeights(source, {"preset": preset})
+        if backbone.transformer and run.transformer_weights:
+            transformer = pretrained.read_state_dict(run.transformer_weights)
+            return replace(weights, transformer=transformer)
+        if backbone.transformer:
+            warn("the transformer never trains, so with no --transformer-weights it stays random")
+        return weights
 
     pretrained.refuse_tensorflow(source)
     if source.endswith(".caffemodel"):
@@ -83,7 +90,6 @@ def read_initial_weights(
         return _from_detector(coco_detector.load(), run)
     if source != "imagenet" and Path(source).is_dir():
         return _from_detector(Model.load(source), run)
-    backbone = model_settings(preset, given).backbone
     trunk = backbone.trunk
     if source == "imagenet":
         state = pretrained.read_state_dict(pretrained.fetch(trunk)) if download else {}
@@ -100,13 +106,11 @@ def read_initial_weights(
     classifier = with_caffe_names(state) if trunk in CAFFE_NETS else state
     weights = InitialWeights(source, {"preset": preset, **normalisation}, classifier)
     if backbone.transformer and download:
-        path = run.transformer_weights
-        return replace(weights, transformer=_read_transformer(backbone.transformer, path))
+        path = run.transformer_weights or pretrained.fetch(
+            backbone.transformer, "--transformer-weights"
+        )
+        return replace(weights, transformer=pretrained.read_state_dict(path))
     return weights
-
-
-def _read_transformer(name: str, path: str | None) -> Weights:
-    return pretrained.read_state_dict(path or pretrained.fetch(name, "--transformer-weights"))
 
 
 def _from_caffemodel(run: RunSettings) -> InitialWeights:

@@ -122,8 +122,11 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     data = prepare_data(request.db, request.val, requested)
     device = group.run_on_main(lambda: describe_device(requested, group.world_size))
     if requested.run.teacher:
-        given = {"pseudo_images": _affordable_pseudo_labels(data, requested, device), **given}
+        count = group.run_on_main(lambda: _affordable_pseudo_labels(data, requested))
+        given = {"pseudo_images": count, "train_images": 0, **given}
         data = _with_pseudo_labels(data, apply(Settings(), given), group)
+        device = device._replace(gflops=device.gflops * (1 - costs.PREPARATION_SHARE))
+    data = data.limited_to(requested.run.train_images, requested.run.seed)
     settings, weights, reason = plan_training(data.db, given, device, clock=clock)
     if given.get("batch_size") is None:
         batch_size = max(settings.batches.batch_size, group.world_size)
@@ -189,27 +192,34 @@ def _check_feasible(settings: Settings, group: ProcessGroup, num_images: int) ->
         raise SettingsError("empirical target statistics need stored proposals")
     if settings.run.cached_views and not settings.model.backbone.transformer:
         raise SettingsError("cached_views is for a network with a transformer, such as dino")
+    if settings.run.cached_views and settings.budget.minutes and len(stages) > 1:
+        raise SettingsError("a transformer trains in stages only under --steps or --epochs")
     if settings.run.teacher and stages[0].rois == "stored":
         raise SettingsError("unlabelled images have no stored proposals; choose another scheme")
 
 
-def _affordable_pseudo_labels(data: RunData, requested: Settings, device: costs.Device) -> int:
-    """How many images the teacher has time to label; 0 for all."""
-    if not (requested.budget.minutes and requested.run.teacher):
+def _affordable_pseudo_labels(data: RunData, requested: Settings) -> int:
+    """How many images the teacher has time to label, by timing it on one; 0 for all."""
+    if not requested.budget.minutes:
         return 0
-    teacher = Detector.load(requested.run.teacher, "cpu").predictor.network.settings
-    available = costs.PREPARATION_SHARE * costs.budget_gflop(data.db, requested, device)
-    return max(int(available / costs.detection_gflop(data.db, teacher)), 1)
+    teacher, image = _load_teacher(requested), data.train.db.paths[0]
+    teacher.predict(image)  # the first pass builds kernels
+    start_time = time.monotonic()
+    teacher.predict(image)
+    share = costs.PREPARATION_SHARE / (2 if requested.run.preset == "dino" else 1)
+    return max(int(share * 60 * requested.budget.minutes / (time.monotonic() - start_time)), 1)
+
+
+def _load_teacher(settings: Settings) -> Detector:
+    compute = settings.compute
+    return Detector.load(settings.run.teacher or "", compute.device, compute.precision)
 
 
 def _with_pseudo_labels(data: RunData, settings: Settings, group: ProcessGroup) -> RunData:
     if not settings.run.teacher:
         return data
-    teacher = Detector.load(
-        settings.run.teacher, settings.compute.device, settings.compute.precision
-    )
     unlabelled = distillation.unlabelled_images(data, settings)
-    sharded = ShardedPredictor(teacher.predictor, group)
+    sharded = ShardedPredictor(_load_teacher(settings).predictor, group)
     return replace(data, pseudo_labelled=distillation.pseudo_label(sharded, unlabelled))
 
 

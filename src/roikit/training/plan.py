@@ -13,7 +13,7 @@ from roikit.runtime import speed
 from roikit.runtime.compute import Compute
 from roikit.settings.flat import apply
 from roikit.settings.training import Settings
-from roikit.training.data import hold_out
+from roikit.training.data import RunData, hold_out
 from roikit.training.initial_weights import InitialWeights, read_initial_weights
 from roikit.training.schedule import Clock
 from roikit.utils.console import warn
@@ -62,8 +62,14 @@ def plan_training(
     return Plan(settings, weights, reason)
 
 
-def planned_settings(given: Mapping[str, Any], train: ScannedDataset, has_val: bool) -> Settings:
-    """The settings that a run would use, found without fetching pretrained weights."""
+def dry_run(
+    given: Mapping[str, Any], train: ScannedDataset, has_val: bool
+) -> tuple[Settings, RoiDB]:
+    """The settings and the labelled images that a run would use. No trunk is downloaded."""
+    if given.get("proposals"):
+        given = {"scheme": "fast-rcnn", **given}
     requested = apply(Settings(), given)
-    db = train.db if has_val else hold_out(train, requested).train.db
-    return plan_training(db, given, describe_device(requested), download=False).settings
+    data = RunData(train, None, is_held_out=False) if has_val else hold_out(train, requested)
+    data = data.limited_to(requested.run.train_images, requested.run.seed)
+    settings = plan_training(data.db, given, describe_device(requested), download=False).settings
+    return settings, data.limited_to(settings.run.train_images, settings.run.seed).db

@@ -45,7 +45,7 @@ def print_ending(run: Run) -> None:
     if steps < FEW_STEPS or epochs < FEW_EPOCHS:
         warn(f"this run was too short to learn much; {more} or more")
     elif data.num_unused:
-        say(f"More time would help, as {data.num_unused} images were left out; {more}")
+        say(f"{data.num_unused} images were left out; to use them, {more} with no train_images set")
     elif run.state.validations_since_gain == 0 and (steps < ENOUGH_STEPS or epochs < ENOUGH_EPOCHS):
         say(f"More time would probably help; {more}")
 

@@ -27,6 +27,9 @@ _TIMM_NAMES = {
 class Transformer(nn.Module):
     """Sees the image rescaled so that each patch covers `token_stride` of its pixels."""
 
+    vit: Any
+    patch_size: int
+    channels: int
     pixel_scale: Tensor
     pixel_shift: Tensor
 
@@ -36,7 +39,7 @@ class Transformer(nn.Module):
         if not timm.is_model(name):
             raise SettingsError(f"timm has no network called {name!r}")
         with refuse_on_error(name, "it is not a plain ViT that takes images of any size"):
-            self.vit: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True).eval()
+            self.vit = timm.create_model(name, num_classes=0, dynamic_img_size=True).eval()
             self.patch_size = self.vit.patch_embed.patch_size[0]
             self.channels = self.vit.embed_dim
             self._tokens(torch.zeros(1, 3, 3 * self.patch_size, 5 * self.patch_size))
