@@ -13,7 +13,7 @@ from roikit.utils import cache
 GPU_GFLOPS = 2000.0
 _TOKENS, _CHANNELS = 512, 384
 _BLOCK_GFLOP = (24 * _TOKENS * _CHANNELS**2 + 4 * _TOKENS**2 * _CHANNELS) / 1e9
-_REPEATS = 12
+_REPEATS = 24
 _NOISE = 1.3  # two timings within this factor are taken for the same speed
 
 
