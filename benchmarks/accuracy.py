@@ -20,7 +20,7 @@ from roikit.cli.process import keep_freed_memory
 
 HARD, EASY = ("aquarium", "pothole"), ("bccd", "raccoon", "cards")
 SEEDS = (0, 1)
-FEW_IMAGES = 20
+FEW_IMAGES, TIMED_IMAGES = 20, 5
 RESULTS, PICTURES = Path("runs/accuracy.jsonl"), Path("docs/pictures")
 BASELINE = os.environ.get("ROIKIT_BASELINE")
 VERSIONS = {"default": None} | ({"baseline": Path(BASELINE).resolve()} if BASELINE else {})
@@ -55,29 +55,30 @@ def few_labels(datasets: Path, scratch: Path) -> None:
                 measure(data, 1, seed, version, scratch)
 
 
-def thirty_minutes(datasets: Path, scratch: Path) -> None:
-    """The hard datasets, for 30 minutes"""
-    for name in HARD:
-        measure(datasets / name, 30, SEEDS[0], "default", scratch)
+def longer(datasets: Path, scratch: Path) -> None:
+    """The hard datasets, for 10 and for 30 minutes"""
+    for minutes in (10, 30):
+        for name in HARD:
+            measure(datasets / name, minutes, SEEDS[0], "default", scratch)
 
 
 def detection(run: Path, data: Path) -> Work:
     keep_freed_memory()
     detector = roikit.Detector.load(run, "cpu")
-    return partial(detector.predict, [record.image() for record in roikit.load(data, "valid")[:5]])
+    return partial(
+        detector.predict, [record.image() for record in roikit.load(data, "valid")[:TIMED_IMAGES]]
+    )
 
 
-def distillation(datasets: Path, scratch: Path) -> None:
-    """20 labelled images of pothole and the rest unlabelled: a student, beside `fast` alone"""
-    data = runs.with_few_labels(datasets / "pothole", FEW_IMAGES, SEEDS[0], scratch)
-    pool = ("--teacher", scratch / "teacher", "--unlabelled", datasets / "pothole/train/images")
-    methods = {"teacher": (1, ()), "student": (2, pool), "fast": (3, ("--preset", "fast"))}
-    for name, (minutes, flags) in methods.items():
-        seconds = runs.train(data, scratch / name, minutes, *flags)
-        print(f"  {name}, {seconds:.0f} s: {runs.summary(runs.tested(scratch / name, data))}")
-    times = race({name: partial(detection, scratch / name, data) for name in methods}, rounds=3)
-    for name, seconds in times.items():
-        print(f"  {name}: {200 * statistics.median(seconds):.0f} ms an image")
+def detection_time(datasets: Path, scratch: Path) -> None:
+    """Detection in one image, for each preset as it is fitted to 3 minutes"""
+    for name in HARD:
+        data, contenders = datasets / name, {}
+        for preset in ("dino", "fast"):
+            runs.train(data, scratch / name / preset, 3, "--preset", preset)
+            contenders[preset] = partial(detection, scratch / name / preset, data)
+        for preset, seconds in race(contenders, rounds=3).items():
+            print(f"  {name}, {preset}: {1000 * statistics.median(seconds) / TIMED_IMAGES:.0f} ms")
 
 
 def plot(results: list[dict], across: str, label: str, path: Path) -> None:
@@ -112,4 +113,4 @@ def plots(_: Path, __: Path) -> None:
     plot(short, "images", "labelled images", PICTURES / "ap-by-labels.png")
 
 
-PARTS = (three_minutes, few_labels, thirty_minutes, distillation, plots)
+PARTS = (three_minutes, few_labels, longer, detection_time, plots)

@@ -99,7 +99,6 @@ def test_the_default_length_has_no_cap():
         ({"trunk": "resnet34"}, GPU, "r50-fpn"),
         ({"weights": "trunk.pth"}, LAPTOP, "fast"),
         ({"scheme": "rpn"}, LAPTOP, "fast"),
-        ({"teacher": "runs/good"}, GPU, "fast"),
         ({"steps": 20, "transformer": "test_vit"}, LAPTOP, "dino"),
     ],
 )

@@ -24,8 +24,6 @@ def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[
     run = requested.run
     if run.preset:
         return run.preset, ""
-    if run.teacher:
-        return "fast", "a teacher is there to make a fast model better"
     if requested.model.backbone.transformer or run.transformer_weights:
         return "dino", ""
     is_plain = run.weights == "imagenet" and run.scheme == "end-to-end"

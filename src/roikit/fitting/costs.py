@@ -9,7 +9,7 @@ from roikit.roidb import RoiDB
 from roikit.settings.model import BackboneSettings, ModelSettings
 from roikit.settings.training import Settings
 
-PREPARATION_SHARE = 0.42  # of the budget, at most, for cached features or for pseudo-labels
+PREPARATION_SHARE = 0.42  # of the budget, at most, for cached features
 STARTUP_SECONDS = 12  # to import torch, check the images and save the model
 NOMINAL_STEP_GFLOP = 25  # what a step counts as, so that a budget in steps ignores the machine
 NOMINAL_GPU_STEP_GFLOP = 400

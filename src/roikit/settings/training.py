@@ -34,9 +34,6 @@ class RunSettings:
     classes: tuple[str, ...] = option((), "class names, for detector weights that store none")
     scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
     proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
-    teacher: str | None = option(None, "a trained model that labels the unlabelled images")
-    unlabelled: tuple[str, ...] = option((), "folders of images for the teacher to label")
-    pseudo_images: Count = 0  # the most that the teacher labels; 0 for all
     train_images: Count = option(0, "train on at most this many of the images; 0 for all")
     cached_views: CachedViews = option(0, "views of each image whose frozen features are reused")
     seed: Count = option(0, "the seed of every random choice")

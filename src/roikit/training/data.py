@@ -27,21 +27,10 @@ class RunData:
     val: ScannedDataset | None
     is_held_out: bool  # whether `val` was taken from the training images
     num_unused: int = 0  # training images that `train_images` leaves out
-    pseudo_labelled: ScannedDataset | None = None
-
-    @cached_property
-    def db(self) -> RoiDB:
-        """All the images that are trained on."""
-        return self.train.db + self.pseudo_labelled.db if self.pseudo_labelled else self.train.db
-
-    @property
-    def digests(self) -> np.ndarray:
-        extra = [self.pseudo_labelled.digests] if self.pseudo_labelled else []
-        return np.concatenate([self.train.digests, *extra])
 
     @property
     def provenance(self) -> Provenance:
-        trained_on = np.unique(self.digests)
+        trained_on = np.unique(self.train.digests)
         if self.val and self.is_held_out:
             return Provenance(trained_on, self.val.digests)
         return Provenance(trained_on)
@@ -52,7 +41,7 @@ class RunData:
         train, val = self.train, self.val or self.train.take(np.empty(0, int))
         aspects = {
             "classes": [np.array(train.db.classes)],
-            "training images": [self.digests],
+            "training images": [train.digests],
             "training labels": [train.db.offsets, *train.db.objects],
             "stored proposals": [proposals.boxes for proposals in train.db.proposals or ()],
             "validation images": [val.digests],

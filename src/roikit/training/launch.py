@@ -10,10 +10,8 @@ import numpy as np
 import torch
 
 from roikit.errors import SettingsError
-from roikit.fitting import costs
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
-from roikit.inference.sharded import ShardedPredictor
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import RoiDB
 from roikit.runtime.compute import Compute
@@ -21,9 +19,9 @@ from roikit.runtime.process_group import ProcessGroup, join_process_group, resta
 from roikit.settings.data import SourceSettings
 from roikit.settings.flat import apply, flatten, user_settings, write_config
 from roikit.settings.training import Settings
-from roikit.training import distillation, resume, summary
+from roikit.training import resume, summary
 from roikit.training.checkpoint import Checkpoint
-from roikit.training.data import RunData, prepare_data
+from roikit.training.data import prepare_data
 from roikit.training.folder import RunFolder, default_run_name
 from roikit.training.initial_weights import read_initial_weights
 from roikit.training.logs.curves import draw_curves
@@ -75,8 +73,6 @@ def run_training(request: TrainRequest, start_time: float) -> Run:
     request = _attach_proposals(request)
     requested = apply(Settings(), request.given)
     device = Compute.choose(requested.compute).device
-    if bool(requested.run.teacher) != bool(requested.run.unlabelled):
-        raise SettingsError("--teacher and --unlabelled go together: one labels the other")
     if requested.process.tensorboard:
         require("tensorboard", "tensorboard")
     may_resume = requested.process.resume or restart_count() > 0
@@ -121,18 +117,13 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     requested = apply(Settings(), given)
     data = prepare_data(request.db, request.val, requested)
     device = group.run_on_main(lambda: describe_device(requested, group.world_size))
-    if requested.run.teacher:
-        count = group.run_on_main(lambda: _affordable_pseudo_labels(data, requested))
-        given = {"pseudo_images": count, "train_images": 0, **given}
-        data = _with_pseudo_labels(data, apply(Settings(), given), group)
-        device = device._replace(gflops=device.gflops * (1 - costs.PREPARATION_SHARE))
     data = data.limited_to(requested.run.train_images, requested.run.seed)
-    settings, weights, reason = plan_training(data.db, given, device, clock=clock)
+    settings, weights, reason = plan_training(data.train.db, given, device, clock=clock)
     if given.get("batch_size") is None:
         batch_size = max(settings.batches.batch_size, group.world_size)
         settings = apply(settings, {"batch_size": batch_size})
     data = data.limited_to(settings.run.train_images, settings.run.seed)
-    _check_feasible(settings, group, len(data.db))
+    _check_feasible(settings, group, len(data.train.db))
 
     def build_network() -> FasterRCNN:
         return weights.build_network(settings, classes)
@@ -159,11 +150,9 @@ def _resume_run(
     classes = request.db.classes
     settings = resume.resumed_settings(checkpoint, request.given, folder.path)
     data = prepare_data(request.db, request.val, settings)
-    with clock.paused():  # the run has paid for these already
-        data = _with_pseudo_labels(data, settings, group)
     data = data.limited_to(settings.run.train_images, settings.run.seed)
     resume.check_same_data(checkpoint, data.hashes, folder.path)
-    _check_feasible(settings, group, len(data.db))
+    _check_feasible(settings, group, len(data.train.db))
     state = resume.resumed_state(checkpoint, settings)
     if settings.budget.steps != checkpoint.settings["steps"]:
         group.run_on_main(lambda: write_config(folder.settings, resume.defining_settings(settings)))
@@ -194,33 +183,6 @@ def _check_feasible(settings: Settings, group: ProcessGroup, num_images: int) ->
         raise SettingsError("cached_views is for a network with a transformer, such as dino")
     if settings.run.cached_views and settings.budget.minutes and len(stages) > 1:
         raise SettingsError("a transformer trains in stages only under --steps or --epochs")
-    if settings.run.teacher and stages[0].rois == "stored":
-        raise SettingsError("unlabelled images have no stored proposals; choose another scheme")
-
-
-def _affordable_pseudo_labels(data: RunData, requested: Settings) -> int:
-    """How many images the teacher has time to label, by timing it on one; 0 for all."""
-    if not requested.budget.minutes:
-        return 0
-    teacher, image = _load_teacher(requested), data.train.db.paths[0]
-    teacher.predict(image)  # the first pass builds kernels
-    start_time = time.monotonic()
-    teacher.predict(image)
-    share = costs.PREPARATION_SHARE / (2 if requested.run.preset == "dino" else 1)
-    return max(int(share * 60 * requested.budget.minutes / (time.monotonic() - start_time)), 1)
-
-
-def _load_teacher(settings: Settings) -> Detector:
-    compute = settings.compute
-    return Detector.load(settings.run.teacher or "", compute.device, compute.precision)
-
-
-def _with_pseudo_labels(data: RunData, settings: Settings, group: ProcessGroup) -> RunData:
-    if not settings.run.teacher:
-        return data
-    unlabelled = distillation.unlabelled_images(data, settings)
-    sharded = ShardedPredictor(_load_teacher(settings).predictor, group)
-    return replace(data, pseudo_labelled=distillation.pseudo_label(sharded, unlabelled))
 
 
 def _write_first_files(run: Run) -> None:

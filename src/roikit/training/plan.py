@@ -65,11 +65,13 @@ def plan_training(
 def dry_run(
     given: Mapping[str, Any], train: ScannedDataset, has_val: bool
 ) -> tuple[Settings, RoiDB]:
-    """The settings and the labelled images that a run would use. No trunk is downloaded."""
+    """The settings and the images that a run would use. No trunk is downloaded."""
     if given.get("proposals"):
         given = {"scheme": "fast-rcnn", **given}
     requested = apply(Settings(), given)
     data = RunData(train, None, is_held_out=False) if has_val else hold_out(train, requested)
     data = data.limited_to(requested.run.train_images, requested.run.seed)
-    settings = plan_training(data.db, given, describe_device(requested), download=False).settings
-    return settings, data.limited_to(settings.run.train_images, settings.run.seed).db
+    settings = plan_training(
+        data.train.db, given, describe_device(requested), download=False
+    ).settings
+    return settings, data.limited_to(settings.run.train_images, settings.run.seed).train.db

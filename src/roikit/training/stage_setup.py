@@ -21,7 +21,7 @@ from roikit.utils.rng import Purpose
 
 def build_loader(run: Run, stage: Stage) -> DeviceLoader:
     """The stage's training batches."""
-    db, settings = run.data.db, run.settings
+    db, settings = run.data.train.db, run.settings
     if stage.rois == "rpn":
         db = replace(db, proposals=None)
     elif stage.rois == "previous stage":
@@ -62,7 +62,7 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
     state, settings = run.state, run.settings
     later_stages = len(stages) - 1 - state.stage
     ends_at = stages[state.stage].ends_at if later_stages else 1.0
-    if steps := total_steps(settings, len(run.data.db), len(stages)):
+    if steps := total_steps(settings, len(run.data.train.db), len(stages)):
         last_step = min(max(round(ends_at * steps), state.stage_start + 1), steps - later_stages)
         return StepSchedule(last_step - state.stage_start, state.steps_in_stage)
     val = None if later_stages else run.data.val_sample(settings)
@@ -72,7 +72,7 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
 
 
 def _filled_feature_cache(run: Run) -> FeatureCache:
-    features = FeatureCache(run.data.db, run.detector.predictor, run.settings)
+    features = FeatureCache(run.data.train.db, run.detector.predictor, run.settings)
     # A resumed run has already paid for this out of its minutes.
     with run.clock.paused() if run.state.step else nullcontext():
         features.fill(run.group)

@@ -18,9 +18,6 @@ def print_plan(run: Run, reason: str) -> None:
     class_list = ", ".join(db.classes[:12]) + (", ..." if len(db.classes) > 12 else "")
     count = f"{len(db)} of {len(db) + data.num_unused}" if data.num_unused else len(db)
     say(f"Training on {count} images with {len(db.objects.labels)} objects: {class_list}")
-    if data.pseudo_labelled:
-        extra = data.pseudo_labelled.db
-        say(f"The teacher adds {len(extra)} images with {object_counts(extra).sum()} objects")
     if data.val is None or not settings.run.validations:
         say("No validation chooses the best weights, so the last are kept")
     else:
@@ -38,7 +35,7 @@ def print_plan(run: Run, reason: str) -> None:
 def print_ending(run: Run) -> None:
     """Say how much the run has seen, and whether more time or more labels would help."""
     steps, data = run.state.step, run.data
-    epochs = steps * run.settings.batches.batch_size / len(data.db)
+    epochs = steps * run.settings.batches.batch_size / len(data.train.db)
     say(f"Finished after {steps} steps, {epochs:.3g} epochs")
     unit = next(unit for unit, limit in vars(run.settings.budget).items() if limit)
     more = f"try --{unit} {4 * getattr(run.settings.budget, unit):g}"
@@ -54,5 +51,7 @@ def print_ending(run: Run) -> None:
         label for label in np.argsort(counts, kind="stable") if counts[label] < ENOUGH_OBJECTS
     ]
     if scarce and not data.num_unused:
-        listed = ", ".join(f"{data.db.classes[label]} ({counts[label]})" for label in scarce[:5])
+        listed = ", ".join(
+            f"{data.train.db.classes[label]} ({counts[label]})" for label in scarce[:5]
+        )
         say(f"More labels would help, above all of {listed}")
