@@ -67,7 +67,7 @@ def test_a_huge_dataset_with_time_to_match_is_seen_whole_and_uncached():
 
 
 def test_few_labels_are_regularised_and_many_are_not():
-    few, many = (planned(dataset(size), minutes=8) for size in (20, 500))
+    few, many = (planned(dataset(size), steps=1000, preset="dino") for size in (20, 500))
     assert few.model.backbone.feature_dropout > many.model.backbone.feature_dropout == 0
     assert few.model.backbone.is_trunk_frozen
     assert np.ptp(np.log(few.batches.scales)) > np.ptp(np.log(many.batches.scales))
