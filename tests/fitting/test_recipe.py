@@ -84,6 +84,12 @@ def test_fast_trades_pixels_for_steps_only_when_minutes_are_few():
     assert long.model == planned(dataset(300), steps=10, preset="fast").model
 
 
+def test_fast_keeps_its_pixels_where_fewer_would_not_shrink_the_crop():
+    db = table([[(0, 0, 30, 30), (0, 0, 150, 150)]] * 300)
+    short, long = (planned(db, minutes=minutes, preset="fast") for minutes in (0.5, 60))
+    assert short.model.input == long.model.input
+
+
 def test_the_default_length_has_no_cap():
     assert planned(dataset(20_000)).budget.steps == 12 * 20_000 // 4
     assert planned(dataset(20_000), GPU).budget.steps == 12 * 20_000 // 8

@@ -60,12 +60,13 @@ def image_size(
     smallest, largest = image_size_range(db, settings)
     if not (settings.budget.minutes and _trains_on_crops(settings)):
         return {"image_size": largest}
-    affordable = costs.budget_gflop(db, settings, device) / _WANTED_STEPS
-    for size in range(largest, smallest, -16):
-        candidate = with_scales_and_crop(db, apply(settings, {"image_size": size}))
-        if costs.step_gflop(db, candidate) <= affordable:
-            return {"image_size": size}
-    return {"image_size": smallest}
+    step_costs = {
+        size: costs.step_gflop(db, with_scales_and_crop(db, apply(settings, {"image_size": size})))
+        for size in range(smallest, largest + 1, 16)
+    }
+    # Once the crop is at its least, a smaller image saves nothing.
+    affordable = max(costs.budget_gflop(db, settings, device) / _WANTED_STEPS, step_costs[smallest])
+    return {"image_size": max(size for size, cost in step_costs.items() if cost <= affordable)}
 
 
 def with_scales_and_crop(db: RoiDB, settings: Settings) -> Settings:
