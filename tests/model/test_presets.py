@@ -83,8 +83,8 @@ def test_crops_sample_both_ends_and_read_zero_off_the_map():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_learns(shapes, tmp_path, preset):
     few = {"rois_per_image": 8, "train_proposals": 50, "batch_size": 1, "head_width": 64}
-    small = {"scales": (80,), "anchor_sizes": (16, 20, 24, 32, 40), "warmup_steps": 0}
-    run = {"steps": 20, "validations": 0, "weights": "none", "clip_norm": 10}
+    small = {"scales": (96,), "anchor_sizes": (16, 20, 24, 32, 40), "warmup_steps": 0}
+    run = {"steps": 30, "validations": 0, "weights": "none", "clip_norm": 10}
     roikit.train(roikit.load(shapes, "train")[:2], out=tmp_path, preset=preset, **few | small | run)
     first, *_, last = records(tmp_path)
     assert last["loss"] < first["loss"]
