@@ -1,6 +1,5 @@
 """The trained detector, as users hold it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import overload
 
@@ -8,10 +7,9 @@ import torch
 
 from roikit.detections import Detections
 from roikit.errors import SettingsError
-from roikit.inference.importers import caffe, coco_detector, torchvision_fpn
+from roikit.inference.importers import load_model, torchvision_fpn
 from roikit.inference.model_file import Model
 from roikit.inference.predictor import ImageSource, Predictor
-from roikit.model.backbone.pretrained import refuse_tensorflow
 from roikit.runtime.compute import Compute
 from roikit.settings.options import make_section
 from roikit.settings.training import ComputeSettings, Precision
@@ -36,14 +34,7 @@ class Detector:
     ) -> "Detector":
         """From a run folder, a model file, "coco", or a `.caffemodel` with its `classes`."""
         compute = _choose_compute(device, precision)
-        refuse_tensorflow(path)
-        if os.fspath(path).endswith(".caffemodel"):
-            weights = caffe.read_weights(path)
-            return cls(caffe.convert(weights, classes, path), compute)
-        if classes:
-            raise SettingsError("classes are given only for a .caffemodel; others hold their own")
-        model = coco_detector.load() if coco_detector.is_meant_by(path) else Model.load(path)
-        return cls(model, compute)
+        return cls(load_model(path, classes), compute)
 
     @classmethod
     def from_torchvision(
