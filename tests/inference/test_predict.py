@@ -33,8 +33,9 @@ def test_labels_load_again_and_are_never_replaced(cli, tiny_run, photos, to):
         assert str(record.path) == image["image"]
         assert [db.classes[label] for label in record.labels] == names
         assert record.boxes == pytest.approx(corners, abs=0.01)
-    status, _, err = cli(*command)
-    assert (status, "label file exists" in err) == (1, True)
+    before = {file: file.read_bytes() for file in photos.rglob("*.*")}
+    assert cli(*command, "--min-score", 1)[0] == 0
+    assert all(file.read_bytes() == content for file, content in before.items())
 
 
 def test_counts_stay_text_in_a_spreadsheet(cli, photos, tmp_path):

@@ -99,6 +99,8 @@ def many_unlabelled(db: RoiDB, dataset_path: str) -> Iterator[Problem]:
             f"of {total} images, {empty} have no objects and train as background, and {skipped} "
             "have no labels and are left out; is the labelling finished?"
         )
+        if empty > _MAX_EMPTY_FRACTION * total:
+            message += " If not, pass --unlabelled skip-empty"
         yield Problem("many-unlabelled", dataset_path, message)
 
 

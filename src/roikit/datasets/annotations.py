@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from roikit.errors import Problem
 from roikit.images import Size
@@ -39,6 +39,11 @@ class ImageAnnotation:
     labels: list[Label] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+
+    @classmethod
+    def implied(cls, image: Path) -> Self:
+        """The annotation of an image that has no label file, as a background."""
+        return cls(image, image.name, image.stem, "normalised", image, is_implied=True)
 
     def problem(self, kind: str, message: str, box: Corners | None = None) -> Problem:
         prefix = f"{self.name}: " if self.shares_file else ""

@@ -1,9 +1,12 @@
 """A dataset on disk: its format, its splits, and the RoiDB of each split."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
+from roikit.datasets import unlabelled
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation
 from roikit.datasets.assemble import LoadResult, assemble
 from roikit.datasets.cache import DatasetCache, pack, unpack
@@ -14,6 +17,7 @@ from roikit.datasets.discovery.splits import canonical_split, matching_splits
 from roikit.datasets.discovery.tree import FileTree
 from roikit.datasets.formats import find_layout
 from roikit.datasets.formats.base import LabelSource, Layout
+from roikit.datasets.unlabelled import BySplit
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
@@ -108,7 +112,8 @@ class Dataset:
         own = [s for s in sources if s.split in (names if s.is_declared else unlisted)]
         selected = self._select_sources(own)
         if list_files := [file for name in names for file in split_lists.get(name, [])]:
-            selected.extend(select_listed(list_files, self._all_annotations, self._location.finder))
+            listed = select_listed(list_files, self._all_annotations, self._location.finder)
+            selected.extend(self._settle_unlabelled(listed, {None: listed.annotations}))
             for parsed in self._parsed.values():
                 selected.errors += parsed.errors
         else:
@@ -119,12 +124,31 @@ class Dataset:
 
     def _select_sources(self, sources: Sequence[LabelSource]) -> AnnotationSet:
         """The sources' annotations, with a warning for each unlabelled image beside theirs."""
-        selected = AnnotationSet()
+        selected, by_split = AnnotationSet(), defaultdict(list)
         for source in sources:
             selected.extend(self._parsed[source])
+            by_split[source.split] += self._parsed[source].annotations
         if self._location.file is None:
             labelled = {annotation.image for annotation in self._all_annotations}
             images = [annotation.image for annotation in selected.annotations if annotation.image]
             nearby = self._location.tree.images(dict.fromkeys(image.parent for image in images))
             selected.warnings += [unlabelled_warning(f) for f in nearby if f not in labelled]
-        return selected
+        return self._settle_unlabelled(selected, by_split)
+
+    def _settle_unlabelled(self, selected: AnnotationSet, by_split: BySplit) -> AnnotationSet:
+        """`selected`, with each image that has no label file as a background or as a warning."""
+        if self.settings.unlabelled == "background":
+            return unlabelled.as_backgrounds(selected, by_split, self._training_folders)
+        labelled = {one.image for one in self._all_annotations if not one.is_implied}
+        rule = self.settings.unlabelled
+        return unlabelled.left_out(selected, by_split, labelled, rule, self._location)
+
+    @cached_property
+    def _training_folders(self) -> set[Path]:
+        return {
+            annotation.image.parent
+            for source, parsed in self._parsed.items()
+            if canonical_split(source.split) == "train"
+            for annotation in parsed.annotations
+            if annotation.image
+        }

@@ -8,6 +8,7 @@ from roikit.settings.options import NOT_EMPTY, Count, Fraction, ImageSide, Posit
 OutputFormat = Literal["voc", "coco", "yolo", "labelme", "labelstudio"]
 Format = Literal[OutputFormat, "cvat", "csv", "createml", "kitti", "imagefolder"]
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+Unlabelled = Literal["auto", "background", "skip", "skip-empty"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class SourceSettings:
     box_format: BoxFormat | None = option(
         None, "what a box's numbers are, in CSV or metadata.jsonl"
     )
+    unlabelled: Unlabelled = option("auto", "what becomes of images that have no label file")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """Where to look for labels and images, given the paths that the user named."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.finder import ImageFinder
+from roikit.datasets.discovery.splits import canonical_split
 from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError
 from roikit.settings.data import SourceSettings
 from roikit.utils.files import StrPath
 
 _LABEL_FOLDERS = {"annotations", "annotation", "anns", "labels", "label", "xml", "xmls"}
+_PART_FOLDERS = _LABEL_FOLDERS | {"images", "jpegimages", "img", "imgs", "image_2"}
 
 
 class DatasetLocation:
@@ -51,6 +54,28 @@ class DatasetLocation:
         if self.file is not None:
             return {self.label_root: [self.file]} if self.file.suffix.lower() == suffix else {}
         return {folder: self.tree.files(folder, suffix) for folder in self.label_folders}
+
+
+def dataset_root(folder: Path) -> Path:
+    """The dataset that a folder such as images/train is a part of; else the folder itself."""
+
+    root = folder
+    with suppress(DataError):  # a folder above may be closed to this user
+        for child, parent in zip((folder, *folder.parents), folder.parents[:3], strict=False):
+            if _is_part(child.name):
+                files, folders = FileTree().listing(parent)
+                has_labels = any(
+                    name.lower().endswith((".json", ".yaml", ".yml")) for name in files
+                )
+                if has_labels or any(_is_part(name) for name in folders if name != child.name):
+                    root = parent
+            elif parent.name.lower() not in _PART_FOLDERS:
+                break
+    return root
+
+
+def _is_part(folder_name: str) -> bool:
+    return folder_name.lower() in _PART_FOLDERS or canonical_split(folder_name) is not None
 
 
 def existing_path(path: StrPath, base: Path | None = None) -> Path:

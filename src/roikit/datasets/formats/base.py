@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -13,16 +13,14 @@ import numpy as np
 from roikit import boxes
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label, Units
 from roikit.datasets.discovery import uploads
-from roikit.datasets.discovery.finder import PathIndex, fold_case
+from roikit.datasets.discovery.finder import PathIndex
 from roikit.datasets.discovery.location import DatasetLocation
-from roikit.errors import DataError, Problem
+from roikit.errors import Problem
 from roikit.images import Size
 from roikit.roidb import Objects, RoiDB, class_names
-from roikit.utils.files import write_text
 
 WriteImage = Callable[[Path, Size, Objects], None]  # writes the labels of the image at that path
 LabelWriter = AbstractContextManager[WriteImage]
-Encoder = Callable[[Path, Size, list[Label]], str]  # the text of one image's label file
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +70,9 @@ class WritableFormat(LabelFormat, Protocol):
 
     def write_dataset(self, splits: Mapping[str, RoiDB], out: Path) -> None:
         """Write all labels. Paths are bare file names; a dataset without splits has the key ""."""
+
+    def labelled(self, out: Path, paths: Sequence[Path]) -> set[Path]:
+        """Those of the images at these relative paths that have labels or pre-labels in `out`."""
 
     def label_writer(self, out: Path, classes: Sequence[str], paths: Sequence[Path]) -> LabelWriter:
         """A writer for the images at these relative paths. It never replaces a label file."""
@@ -199,28 +200,3 @@ def count_undeclared_class_losses(db: RoiDB) -> dict[str, int]:
 def printable(text: str) -> str:
     """`text` without the control characters that XML cannot hold."""
     return "".join(letter if letter.isprintable() else "_" for letter in text)
-
-
-def per_image_writer(
-    out: Path, classes: Sequence[str], paths: Sequence[Path], suffix: str, encode: Encoder
-) -> LabelWriter:
-    """A writer that puts each image's encoded labels in a file of their own, at once."""
-    check_no_overwrite((out / path).with_suffix(suffix) for path in paths)
-
-    def write(path: Path, size: Size, objects: Objects) -> None:
-        text = encode(path, size, to_labels(objects, classes))
-        write_text((out / path).with_suffix(suffix), text)
-
-    return nullcontext(write)
-
-
-def check_no_overwrite(files: Iterable[Path]) -> None:
-    """Raise `DataError` if any of the label files exists, or if two are the same file."""
-    taken = set()
-    for file in files:
-        if file.exists():
-            raise DataError.of("not-empty", file, "this label file exists; choose another --out")
-        if fold_case(str(file)) in taken:
-            message = "two images would share this label file; rename one"
-            raise DataError.of("ambiguous", file, message)
-        taken.add(fold_case(str(file)))

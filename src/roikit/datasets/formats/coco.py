@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import find_split_lists, split_from_path
 from roikit.datasets.formats import base, coco_results, shapes
-from roikit.datasets.formats.base import LabelSource, Layout, WriteImage, id_key
+from roikit.datasets.formats.base import LabelSource, Layout, id_key
+from roikit.datasets.formats.destination import Destination, Row, shared_file_writer
 from roikit.datasets.formats.json_files import JsonObject, read_json
 from roikit.errors import DataError, Problem
-from roikit.images import Size
-from roikit.roidb import Objects, RoiDB
+from roikit.roidb import RoiDB
 from roikit.utils import limits
 from roikit.utils.console import track
 from roikit.utils.files import read_bytes, write_text
@@ -166,15 +166,20 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
         write_text(out / "annotations" / name, _encode(db))
 
 
-@contextmanager
-def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> Iterator[WriteImage]:
-    """Gathers the labels of all images, and writes the one file at the end."""
-    base.check_no_overwrite([out / "instances.json"])
-    rows: list[tuple[str, Size, Objects]] = []
-    yield lambda path, size, objects: rows.append((path.as_posix(), size, objects))
-    if rows:
-        names, sizes, objects = zip(*rows, strict=True)
-        write_text(out / "instances.json", _encode(RoiDB.of(classes, names, sizes, objects)))
+def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
+    return Destination(out, find).in_shared_files(paths)
+
+
+def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
+    def encode(rows: list[Row], destination: Destination) -> str:
+        paths, sizes, objects = zip(*rows, strict=True)
+        db = RoiDB.of(classes, [path.as_posix() for path in paths], sizes, objects)
+        # Result files name images by id, so the ids go on from those of the other files.
+        ids = [one.id for one in destination.annotations if isinstance(one.id, int)]
+        first = max(ids, default=0) + 1
+        return _encode(replace(db, image_ids=tuple(range(first, first + len(db)))))
+
+    return shared_file_writer(out, find, "instances.json", encode)
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:

@@ -12,6 +12,7 @@ from roikit.datasets.annotations import Corners, ImageAnnotation, Label
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.formats import base, shapes, sources
 from roikit.datasets.formats.base import Layout
+from roikit.datasets.formats.destination import Destination, per_image_writer
 from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
 from roikit.errors import DataError
 from roikit.images import Size
@@ -109,8 +110,12 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
             (out / split / f"{path.stem}.json").write_text(_encode(path, size, labels), "utf-8")
 
 
+def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
+    return Destination(out, find).with_own_file(paths, ".json")
+
+
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
-    return base.per_image_writer(out, classes, paths, ".json", _encode)
+    return per_image_writer(Destination(out, find), classes, paths, ".json", _encode)
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:
@@ -137,7 +142,7 @@ def _encode(image: Path, size: Size, labels: Iterable[Label]) -> str:
         "version": _VERSION,
         "flags": {},
         "shapes": records,
-        "imagePath": image.name,
+        "imagePath": image.as_posix(),
         "imageData": None,
         "imageHeight": size[1],
         "imageWidth": size[0],

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,6 +18,7 @@ from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.sniffing import JSON_LIST
 from roikit.datasets.formats import base, shapes, sources
 from roikit.datasets.formats.base import Layout
+from roikit.datasets.formats.destination import Destination, Row, create, shared_file_writer
 from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
 from roikit.errors import DataError, Problem
 from roikit.images import Size
@@ -41,9 +42,25 @@ class Submission(NamedTuple):
 
 def find(location: DatasetLocation) -> Layout:
     """The exported files of tasks; empty if there are none."""
+    parsed = sources.parse_files(_task_files(location), _parse_file)
+    # Tasks that wait to be done, as `predict` writes them, are no fault beside finished ones.
+    waiting = [file for file, one in parsed.items() if not one.annotations and not one.errors]
+    for file in waiting if len(waiting) == len(parsed) else []:
+        message = "none of its tasks has a submitted annotation, and predictions are not labels"
+        parsed[file].errors.append(Problem("no-labels", str(file), message))
+    kept = {file: one for file, one in parsed.items() if one.annotations or one.errors}
+    return sources.file_layout(kept, location)
+
+
+def _find_with_predictions(location: DatasetLocation) -> Layout:
+    """As `find`, but a task with predictions counts too, as an image with no objects."""
+    parse = partial(_parse_file, with_predictions=True)
+    return sources.file_layout(sources.parse_files(_task_files(location), parse), location)
+
+
+def _task_files(location: DatasetLocation) -> list[Path]:
     known = [file for file, keys in location.json_keys.items() if _looks_like_tasks(keys)]
-    files = sources.with_namesakes(known, location.json_keys)
-    return sources.file_layout(sources.parse_files(files, _parse_file), location)
+    return sources.with_namesakes(known, location.json_keys)
 
 
 def _looks_like_tasks(keys: frozenset[str]) -> bool:
@@ -51,7 +68,7 @@ def _looks_like_tasks(keys: frozenset[str]) -> bool:
     return not is_coco and (not keys.isdisjoint(_KEYS) or keys >= {"data", "predictions"})
 
 
-def _parse_file(file: Path) -> AnnotationSet:
+def _parse_file(file: Path, with_predictions: bool = False) -> AnnotationSet:
     document = read_json(file)
     by_image: dict[str, list[Submission]] = defaultdict(list)
     place = "not Label Studio tasks"
@@ -62,14 +79,12 @@ def _parse_file(file: Path) -> AnnotationSet:
             if "task" in task and "result" in task:  # cloud storage: the task is in the annotation
                 task = as_object(task["task"], "task") | {"annotations": [task]}
             by_image[_image_name(task)] += _submissions(task)
+            if with_predictions and task.get("predictions"):
+                by_image[_image_name(task)].append(Submission((False, ""), []))
     except ValueError as error:
         raise DataError.of("bad-json", file, f"{place}: {error}") from None
 
-    parsed = AnnotationSet([_annotation(file, *item) for item in by_image.items() if item[1]])
-    if not parsed.annotations:
-        message = "none of its tasks has a submitted annotation, and predictions are not labels"
-        parsed.errors.append(Problem("no-labels", str(file), message))
-    return parsed
+    return AnnotationSet([_annotation(file, *item) for item in by_image.items() if item[1]])
 
 
 def _image_name(task: JsonObject) -> str:
@@ -182,19 +197,22 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
     write_text(out / _CONFIG_NAME, _label_config(next(iter(splits.values())).classes))
 
 
-@contextmanager
-def label_writer(
-    out: Path, classes: Sequence[str], paths: Sequence[Path]
-) -> Iterator[base.WriteImage]:
-    """Gathers all images' boxes as predictions, so that their tasks are still to be done."""
-    base.check_no_overwrite([out / "tasks.json", out / _CONFIG_NAME])
-    tasks: list[JsonObject] = []
-    yield lambda path, size, objects: tasks.append(
-        _task(path, size, base.to_labels(objects, classes), "predictions")
-    )
-    if tasks:
-        write_text(out / "tasks.json", json.dumps(tasks))
-        write_text(out / _CONFIG_NAME, _label_config(classes))
+def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
+    return Destination(out, _find_with_predictions).in_shared_files(paths)
+
+
+def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
+    """Writes the boxes as predictions, so that their tasks are still to be done."""
+
+    def encode(rows: list[Row], destination: Destination) -> str:
+        create(out / _CONFIG_NAME, _label_config(classes))
+        tasks = [
+            _task(path, size, base.to_labels(objects, classes), "predictions")
+            for path, size, objects in rows
+        ]
+        return json.dumps(tasks)
+
+    return shared_file_writer(out, _find_with_predictions, "tasks.json", encode)
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:

@@ -15,6 +15,7 @@ from roikit.datasets.discovery.splits import canonical_split, find_split_lists, 
 from roikit.datasets.discovery.tree import FileTree
 from roikit.datasets.formats import base, shapes
 from roikit.datasets.formats.base import LabelSource, Layout
+from roikit.datasets.formats.destination import Destination, per_image_writer
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB, class_names
 from roikit.utils import limits
@@ -185,8 +186,12 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
         write_text(out / "ImageSets/Main" / f"{split}.txt", lines)
 
 
+def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
+    return Destination(out, find).with_own_file(paths, ".xml")
+
+
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
-    return base.per_image_writer(out, classes, paths, ".xml", encode)
+    return per_image_writer(Destination(out, find), classes, paths, ".xml", encode)
 
 
 def count_export_losses(db: RoiDB) -> dict[str, int]:

@@ -12,11 +12,13 @@ import numpy as np
 import yaml
 
 from roikit import boxes
+from roikit.datasets import unlabelled
 from roikit.datasets.annotations import AnnotationSet, ImageAnnotation, Label
 from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.formats import base
 from roikit.datasets.formats.base import LabelSource, Layout
+from roikit.datasets.formats.destination import Destination, create, per_image_writer
 from roikit.datasets.formats.yolo_config import (
     PLACEHOLDERS,
     DataConfig,
@@ -24,6 +26,7 @@ from roikit.datasets.formats.yolo_config import (
     find_config,
     is_yaml,
 )
+from roikit.datasets.formats.yolo_numbers import class_numbers
 from roikit.datasets.formats.yolo_paths import SplitPath, SplitPaths, label_folder
 from roikit.datasets.formats.yolo_rows import read_rows
 from roikit.errors import DataError, Problem
@@ -31,7 +34,7 @@ from roikit.images import Size
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils.console import track, warn
-from roikit.utils.files import read_bytes, read_text, write_text
+from roikit.utils.files import read_bytes, write_text
 
 TITLE = "YOLO"
 IMAGE_FOLDER = "images/{split}"
@@ -179,12 +182,10 @@ def _background_sources(
     def read(folder: Path) -> AnnotationSet:
         if folder in labelled_folders():  # by label files that lie in some unusual place
             return AnnotationSet()
-        message = (
-            f"it has no label files, so its images are backgrounds, as {paths.file.name} lists it"
-        )
+        message = f"{paths.file.name} lists it, but it has no label files, as if of backgrounds"
         warning = Problem("background-folder", str(folder), message)
         return AnnotationSet(
-            list(map(_background, location.tree.images([folder]))), warnings=[warning]
+            list(map(ImageAnnotation.implied, location.tree.images([folder]))), warnings=[warning]
         )
 
     # A split with no labels at all, such as a challenge's test set, is not all background.
@@ -196,10 +197,6 @@ def _background_sources(
         for folder in (location.tree.walk(top) if split else [top])
         if label_folder(folder) not in label_folders and location.tree.images([folder])
     ]
-
-
-def _background(image: Path) -> ImageAnnotation:
-    return ImageAnnotation(image, image.name, image.stem, "normalised", image, is_implied=True)
 
 
 def _label_files(folder: Path, location: DatasetLocation) -> list[Path]:
@@ -252,10 +249,10 @@ def _read_folder(
         else:
             read_rows(annotation, config)
             parsed.annotations.append(annotation)
-    if not _is_one_label_file(location):  # in YOLO, an image with no label file is background
+    if not _is_one_label_file(location):  # an image with no label file may be background
         labelled = {annotation.image for annotation in annotations if annotation.image}
         parsed.annotations += [
-            _background(image)
+            ImageAnnotation.implied(image)
             for image in location.tree.images(sorted({image.parent for image in labelled}))
             if image not in labelled
         ]
@@ -273,8 +270,9 @@ def _read_folder(
 def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
     for split, db in splits.items():
         (out / "labels" / split).mkdir(parents=True, exist_ok=True)
+        numbers = {name: number for number, name in enumerate(db.classes)}
         for path, size, labels in base.labelled_images(db):
-            text = _encode(db.classes, path, size, labels)
+            text = _encode(numbers, path, size, labels)
             (out / "labels" / split / f"{path.stem}.txt").write_text(text, encoding="utf-8")
     write_text(out / "data.yaml", _data_yaml(splits))
 
@@ -297,12 +295,17 @@ def _data_yaml(splits: Mapping[str, RoiDB]) -> str:
     return text
 
 
+def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
+    return Destination(out, find).with_own_file(paths, ".txt")
+
+
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:
-    writer = base.per_image_writer(out, classes, paths, ".txt", partial(_encode, classes))
-    names_file, names = out / "classes.txt", "".join(f"{name}\n" for name in classes)
-    if names_file.exists() and read_text(names_file).split() != names.split():
-        base.check_no_overwrite([names_file])
-    write_text(names_file, names)
+    destination = Destination(out, find)
+    numbers = class_numbers(destination, classes)
+    writer = per_image_writer(destination, classes, paths, ".txt", partial(_encode, numbers))
+    if paths and destination.annotations:
+        for folder in {destination.label_file(path, ".txt").parent for path in paths}:
+            create(folder / unlabelled.NOTE_NAME, unlabelled.NOTE)
     return writer
 
 
@@ -310,10 +313,12 @@ def count_export_losses(db: RoiDB) -> dict[str, int]:
     return base.count_flag_losses(db)
 
 
-def _encode(classes: Sequence[str], _image: Path, size: Size, labels: Iterable[Label]) -> str:
+def _encode(numbers: Mapping[str, int], _image: Path, size: Size, labels: Iterable[Label]) -> str:
+    """The rows of the labels whose classes have a number."""
     rows = []
     for label in labels:
-        box = np.divide(label.corners, (*size, *size))
-        values = " ".join(f"{value:.8f}" for value in (*boxes.centres(box), *boxes.sides(box)))
-        rows.append(f"{classes.index(label.name)} {values}\n")
+        if label.name in numbers:
+            box = np.divide(label.corners, (*size, *size))
+            values = " ".join(f"{value:.8f}" for value in (*boxes.centres(box), *boxes.sides(box)))
+            rows.append(f"{numbers[label.name]} {values}\n")
     return "".join(rows)

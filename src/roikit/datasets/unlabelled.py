@@ -1,0 +1,96 @@
+"""Telling backgrounds from images that nobody has labelled yet."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from roikit.datasets.annotations import AnnotationSet, ImageAnnotation
+from roikit.datasets.discovery.location import DatasetLocation
+from roikit.datasets.discovery.splits import canonical_split
+from roikit.errors import Problem
+from roikit.settings.data import Unlabelled
+
+# Pre-labelling gives backgrounds an empty file. From then on, an image with none is still to do.
+NOTE_NAME = "prelabelled.note"
+NOTE = (
+    "roikit has pre-labelled images here. While this file exists, an image with no label file is\n"
+    "taken to be unlabelled, and is not trained on. Give a background an empty label file.\n"
+)
+
+# Leaving out a real background costs little, and training on unlabelled objects costs much.
+_MAX_BACKGROUND_SHARE, _HANDFUL = 0.25, 5
+_BACKGROUND_FOLDER = re.compile(r"(?<![a-z])(backgrounds?|bg|negatives?|neg|empty)(?![a-z])", re.I)
+
+BySplit = Mapping[str | None, list[ImageAnnotation]]
+
+
+def as_backgrounds(
+    selected: AnnotationSet, by_split: BySplit, training_folders: set[Path]
+) -> AnnotationSet:
+    """`selected` with a background for each image that it warns of as unlabelled.
+
+    Where several splits share a folder of images, its backgrounds are for training.
+    """
+    is_held_out = all(canonical_split(split) in ("val", "test") for split in by_split)
+    images = [Path(one.file) for one in selected.warnings if one.kind == "unlabelled-image"]
+    own = [image for image in images if not (is_held_out and image.parent in training_folders)]
+    return replace(
+        selected,
+        annotations=[*selected.annotations, *map(ImageAnnotation.implied, own)],
+        warnings=[one for one in selected.warnings if one.kind != "unlabelled-image"],
+    )
+
+
+def left_out(
+    selected: AnnotationSet,
+    by_split: BySplit,
+    labelled: set[Path | None],
+    rule: Unlabelled,
+    location: DatasetLocation,
+) -> AnnotationSet:
+    """`selected` with a warning in place of each image that `rule` takes to be unlabelled.
+
+    Each split is judged by itself. `labelled` has the images that any file of the dataset labels.
+    """
+    unwanted = {id(one) for one in selected.annotations if one.is_implied and one.image in labelled}
+    warnings: list[Problem] = []
+    for annotations in by_split.values():
+        candidates = [one for one in annotations if id(one) not in unwanted]
+        unlabelled, reason = _unlabelled(candidates, rule, location)
+        unwanted.update(map(id, unlabelled))
+        files = (str(one.image or one.name) for one in unlabelled)
+        warnings += [Problem("unlabelled-image", file, reason) for file in files]
+    return replace(
+        selected,
+        annotations=[one for one in selected.annotations if id(one) not in unwanted],
+        warnings=[*selected.warnings, *dict.fromkeys(warnings)],
+    )
+
+
+def _unlabelled(
+    annotations: list[ImageAnnotation], rule: Unlabelled, location: DatasetLocation
+) -> tuple[list[ImageAnnotation], str]:
+    """Those of one split's annotations to leave out, and why."""
+    if rule == "skip-empty":
+        empty = [one for one in annotations if not one.labels and not one.errors]
+        return empty, "it has no objects, so it is left out"
+    implied = [one for one in annotations if one.is_implied]
+    if rule == "skip" or not implied:
+        return implied, "it has no label file, so it is left out"
+
+    doubtful = [one for one in implied if not _is_in_background_folder(one.source, location.root)]
+    advice = "so it is left out; if these are backgrounds, pass --unlabelled background"
+    written = [one for one in annotations if not one.is_implied]
+    for folder in {one.source.parent for one in written}:
+        if NOTE_NAME in location.tree.listing(folder).files:
+            return doubtful, f"it has no label file in a folder with {NOTE_NAME}, {advice}"
+    count, total = len({one.image for one in doubtful}), len({one.image for one in annotations})
+    if count <= max(_MAX_BACKGROUND_SHARE * total, min(_HANDFUL, len(written))):
+        return [], ""
+    return doubtful, f"like {count} of {total} images it has no label file, {advice}"
+
+
+def _is_in_background_folder(image: Path, root: Path) -> bool:
+    folders = image.parent.relative_to(root) if image.is_relative_to(root) else image.parent.name
+    return bool(_BACKGROUND_FOLDER.search(str(folders)))
