@@ -14,6 +14,7 @@ from benchmarks.timing import Work, alone, race, report, spread
 from roikit import images
 from roikit.cli.process import keep_freed_memory
 from roikit.inference.importers import torchvision_fpn
+from roikit.inference.predictor import Predictor
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup
@@ -38,7 +39,7 @@ def twin(
     weights = model.network.state_dict()
     model.network = FasterRCNN(apply(model.network.settings, {"image_size": size}), len(db.classes))
     model.network.load_state_dict(weights)
-    return roikit.Detector(model, Compute.choose(ComputeSettings(device, precision)))
+    return roikit.Detector(Predictor(model, Compute.choose(ComputeSettings(device, precision))))
 
 
 def our_step(bccd: Path, precision: Precision, instructions: str = "ALL") -> Work:

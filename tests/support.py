@@ -11,6 +11,7 @@ from PIL import Image
 from roikit.boxes import area
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
+from roikit.inference.predictor import Predictor
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import Objects, RoiDB
 from roikit.runtime.compute import Compute
@@ -163,7 +164,7 @@ def random_detector(preset, classes=("cat", "dog"), **changes):
     network = FasterRCNN(model_settings(preset, small | changes), len(classes))
     for layer in (network.rpn.objectness, network.head.scores):
         layer.weight.data *= 5
-    return Detector(Model(network, classes), Compute(torch.device("cpu"), torch.float32))
+    return Detector(Predictor(Model(network, classes), Compute(torch.device("cpu"), torch.float32)))
 
 
 def tensors(file):

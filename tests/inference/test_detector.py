@@ -1,8 +1,13 @@
+import functools
+import io
+import pickle
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import roikit
+from roikit import boxes
 from roikit.utils.archive import file_metadata, save_arrays
 
 
@@ -48,3 +53,68 @@ def test_files_that_are_not_whole_models_are_refused(tiny_run, tmp_path):
     save_arrays(file, {}, file_metadata("model", 99, {}))
     with pytest.raises(roikit.DataError, match="upgrade roikit"):
         roikit.Detector.load(file)
+
+
+def test_bytes_give_what_their_file_does(detector, shapes):
+    file = shapes / "test/test-000.jpg"
+    from_bytes, from_file = detector.predict([file.read_bytes(), file], min_score=0)
+    assert np.array_equal(from_bytes.boxes, from_file.boxes)
+    with pytest.raises(roikit.DataError, match="cannot decode"):
+        detector.predict(b"no picture")
+
+
+def test_a_generator_is_read_no_further_than_its_results(detector):
+    taken = []
+
+    def endless():
+        while True:
+            taken.append(None)
+            yield np.zeros((40, 40, 3), np.uint8)
+
+    results = detector.predict(endless())
+    next(results), next(results)
+    assert len(taken) == 2
+
+
+def test_a_folder_s_results_name_their_files(detector, shapes):
+    results = detector.predict(shapes / "test")
+    assert [result.path for result in results] == sorted((shapes / "test").glob("*.jpg"))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *({"min_score": 50}, {"min_score": float("nan")}, {"nms_iou": 45}, {"max_detections": 0}),
+        *({"max_detections": 2.5}, {"only": ["unicorn"]}, {"track": True}, {"every": 0}),
+    ],
+    ids=str,
+)
+def test_senseless_options_are_refused_at_once(detector, shapes, option):
+    with pytest.raises(roikit.SettingsError):
+        detector.predict(shapes / "test", **option)
+
+
+def test_options_hold_for_one_call(detector, shapes):
+    predict = functools.partial(detector.predict, shapes / "test/test-000.jpg", min_score=0)
+    usual, strict = predict(), predict(nms_iou=0.05)
+    stars = strict[np.array(strict.names) == "star"]
+    assert np.triu(boxes.iou(stars.boxes, stars.boxes), k=1).max() <= 0.05
+    assert len(strict) < len(usual) < len(predict(nms_iou=1, max_detections=1000))
+    assert np.array_equal(predict(max_detections=3).boxes, usual.boxes[:3])
+    last = usual.names[-1]  # the limit must count only the classes that are kept
+    assert predict(only=[last.upper()], max_detections=3).names == [last] * 3
+    assert np.array_equal(predict().boxes, usual.boxes)
+
+
+def test_results_draw_and_tabulate_themselves(detector, shapes):
+    file = shapes / "test/test-000.jpg"
+    result = pickle.loads(pickle.dumps(detector.predict(file, min_score=0)))[:2]
+    first = result.table()[0]
+    assert first["class"] == detector.classes[result.labels[0]]
+    assert [first[key] for key in ("x1", "y1", "x2", "y2")] == result.boxes[0].tolist()
+    assert str(result).splitlines()[1].startswith(first["class"])
+    assert not np.array_equal(result.plot(), result[:0].plot())
+    assert Image.open(io.BytesIO(result._repr_jpeg_())).size == result.plot().size
+    theirs = result.to_supervision()
+    assert theirs["class_name"].tolist() == result.names
+    assert len(result[:0].to_supervision()) == 0

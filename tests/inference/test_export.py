@@ -10,7 +10,7 @@ import torch
 import roikit
 from roikit.boxes import iou
 from roikit.inference import Detector
-from roikit.inference.onnx import export
+from roikit.inference.onnx.export import export
 
 from support import TINY, random_detector
 

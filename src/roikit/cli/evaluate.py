@@ -47,16 +47,15 @@ def run(args: argparse.Namespace) -> None:
         results = read_results(args.model, db)
     else:
         from roikit.checks.scan import scan
-        from roikit.inference.sharded import ShardedPredictor
-        from roikit.runtime.process_group import join_process_group
+        from roikit.inference.sharded import sharded_if_launched
 
         detector = flags.load_detector(args)
-        with join_process_group(detector.predictor.compute.device) as group:
+        with sharded_if_launched(detector.backend) as (predictor, is_main):
             db = scan(dataset.load(split), source.skip_bad).db
             db = db if split or dataset.has_implicit_split else _held_out_images(db, detector)
             db = db.with_proposals(args.proposals) if args.proposals else db
-            results = check_and_detect(ShardedPredictor(detector.predictor, group), db)
-        if not group.is_main:
+            results = check_and_detect(predictor, db)
+        if not is_main:
             return
 
     warn_about(db.warnings)
@@ -88,7 +87,7 @@ def _held_out_images(db: "RoiDB", detector: "Detector") -> "RoiDB":
     from roikit.roidb.provenance import digests
     from roikit.utils.console import say
 
-    held_out = np.isin(digests(db.paths), detector.predictor.provenance.held_back)
+    held_out = np.isin(digests(db.paths), detector.backend.provenance.held_back)
     if not held_out.any():
         return db
     say(f"Scoring the {held_out.sum()} images that the run held out")

@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
         raise SettingsError(f"--out must end in .onnx, unlike {args.out}")
     require("onnx", "onnx", "onnxruntime", "onnxscript")
     from roikit.inference import Detector
-    from roikit.inference.onnx import export
+    from roikit.inference.onnx.export import export
 
     export(Detector.load(args.model, "cpu", "float32", args.classes), args.out)
     print(args.out)

@@ -18,7 +18,9 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run, model file, .caffemodel or coco")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a run, a model or ONNX file, another tool's model, or coco"
+    )
     add_classes(parser)
 
 
@@ -33,6 +35,17 @@ def load_detector(args: argparse.Namespace) -> "Detector":
 
     compute = read_settings(args, ComputeSettings())
     return Detector.load(args.model, compute.device, compute.precision, args.classes)
+
+
+def add_prediction_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say which detections are kept in an image."""
+    group = parser.add_argument_group("detections", "Each is the model's own by default.")
+    group.add_argument("--min-score", type=fraction, metavar="S", help="the least score")
+    group.add_argument("--nms-iou", type=fraction, metavar="IOU", help="the threshold of NMS")
+    most_help = "the most in an image"
+    group.add_argument("--max-detections", type=positive_int, metavar="N", help=most_help)
+    group.add_argument("--only", nargs="+", metavar="CLASS", help="keep only these classes")
+    group.add_argument("--tile", type=positive_int, metavar="PX", help="side of overlapping tiles")
 
 
 def add_training_settings(parser: argparse.ArgumentParser) -> None:

@@ -99,13 +99,12 @@ def decode(path: StrPath, min_size: Size | None = None) -> np.ndarray:
     """(H, W, 3) uint8 RGB, upright. A large JPEG may be downscaled, but not below `min_size`."""
     if (pixels := _decode_simple_jpeg(path, min_size)) is not None:
         return pixels
-    with _open_image(path) as image:
-        header = _header_of(image)
-        if header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
-            pixels = _decode_jpeg(Path(path).read_bytes(), header, min_size)
-        else:
-            pixels = _to_rgb(image)
-    return header.upright_pixels(pixels)
+    return _decode_any(path, None, min_size)
+
+
+def decode_bytes(data: bytes, name: str = "the image") -> np.ndarray:
+    """What `decode` gives for a file with this content. Errors call it by `name`."""
+    return _decode_any(name, data, None)
 
 
 def from_pil(image: Image.Image) -> np.ndarray:
@@ -118,11 +117,21 @@ def save(path: StrPath, pixels: np.ndarray) -> None:
         Image.fromarray(pixels).save(scratch, quality=92)
 
 
+def _decode_any(path: StrPath, data: bytes | None, min_size: Size | None) -> np.ndarray:
+    with _open_image(path, data) as image:
+        header = _header_of(image)
+        if header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
+            pixels = _decode_jpeg(data or Path(path).read_bytes(), header, min_size)
+        else:
+            pixels = _to_rgb(image)
+    return header.upright_pixels(pixels)
+
+
 @contextmanager
-def _open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
-    """Opens an image, and converts its decoder's errors to `DataError`."""
+def _open_image(path: StrPath, data: bytes | None = None) -> Iterator[ImageFile.ImageFile]:
+    """Opens an image file, or its `data`, and converts its decoder's errors to `DataError`."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path if data is None else io.BytesIO(data), formats=_FORMATS) as image:
             # A raw file is a TIFF whose first page is a thumbnail.
             if image.format == "TIFF" and os.path.splitext(path)[1].lower() in _UNSUPPORTED:
                 raise UnidentifiedImageError
@@ -133,15 +142,16 @@ def _open_image(path: StrPath) -> Iterator[ImageFile.ImageFile]:
         message = f"the image has more than the limit of {limits.PIXELS_PER_IMAGE:,} pixels"
         raise DataError.of("too-large", path, message) from None
     except UnidentifiedImageError:
-        raise DataError.of("bad-image", path, f"cannot decode it: {_why_unknown(path)}") from None
+        cause = _why_unknown(path, data)
+        raise DataError.of("bad-image", path, f"cannot decode it: {cause}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise unreadable_error(path, error) from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise DataError.of("bad-image", path, f"cannot decode the image: {error}") from None
 
 
-def _why_unknown(path: StrPath) -> str:
-    with open(path, "rb") as file:
+def _why_unknown(path: StrPath, data: bytes | None) -> str:
+    with open(path, "rb") if data is None else io.BytesIO(data) as file:
         is_heic = file.read(12)[4:].startswith(_HEIC_BRANDS)  # phones also call these .jpg
     kind = "HEIC" if is_heic else _UNSUPPORTED.get(os.path.splitext(path)[1].lower())
     if kind is None:

@@ -1,28 +1,34 @@
-"""The trained detector, as users hold it."""
+"""The trained detector, as users hold it. Torch is imported only for a model that needs it."""
 
-from collections.abc import Mapping, Sequence
-from typing import overload
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-
+from roikit import video
 from roikit.detections import Detections
-from roikit.errors import SettingsError
-from roikit.inference.importers import load_model, torchvision_fpn
-from roikit.inference.model_file import Model
-from roikit.inference.predictor import ImageSource, Predictor
-from roikit.runtime.compute import Compute
+from roikit.errors import RoikitError, SettingsError
+from roikit.inference.backend import Backend
+from roikit.inference.pipeline import Pipeline, PredictOptions
+from roikit.inference.sources import ImageSource, StillImage, files_in
 from roikit.settings.options import make_section
 from roikit.settings.training import ComputeSettings, Precision
+from roikit.utils import console
+from roikit.utils.extras import require, require_torch
 from roikit.utils.files import StrPath
+from roikit.utils.threads import prefetch
 
-SMALLEST_TILE = 64
+if TYPE_CHECKING:
+    import torch
+
+    from roikit.inference.predictor import Predictor
 
 
 class Detector:
     """A trained Faster R-CNN, from `roikit.train`, `load` or `from_torchvision`."""
 
-    def __init__(self, model: Model, compute: Compute) -> None:
-        self.predictor = Predictor(model, compute)  # internal: it is not part of the public API
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend  # internal, as is `predictor`
 
     @classmethod
     def load(
@@ -32,14 +38,27 @@ class Detector:
         precision: Precision = "auto",
         classes: Sequence[str] | None = None,
     ) -> "Detector":
-        """From a run folder, a model file, "coco", or a `.caffemodel` with its `classes`."""
-        compute = _choose_compute(device, precision)
-        return cls(load_model(path, classes), compute)
+        """From a run folder, a model or ONNX file, "coco", or another tool's file and `classes`."""
+        settings = _compute_settings(device, precision)
+        if os.fspath(path).lower().endswith(".onnx") and not os.path.isdir(path):
+            if classes:
+                raise SettingsError("an ONNX file holds its own classes")
+            require("onnx", "onnx", "onnxruntime")
+            from roikit.inference.onnx.predictor import OnnxPredictor
+
+            return cls(OnnxPredictor(path, settings))
+        require_torch()
+        from roikit.inference.importers import load_model
+        from roikit.inference.predictor import Predictor
+        from roikit.runtime.compute import Compute
+
+        compute = Compute.choose(settings)
+        return cls(Predictor(load_model(path, classes), compute))
 
     @classmethod
     def from_torchvision(
         cls,
-        state_dict: Mapping[str, torch.Tensor],
+        state_dict: Mapping[str, "torch.Tensor"],
         classes: Sequence[str],
         device: str = "auto",
         precision: Precision = "auto",
@@ -48,58 +67,100 @@ class Detector:
 
         `classes` names torchvision's labels 1, 2, ..., which become labels 0, 1, ... here.
         """
-        return cls(torchvision_fpn.convert(state_dict, classes), _choose_compute(device, precision))
+        from roikit.inference.importers import torchvision_fpn
+        from roikit.inference.predictor import Predictor
+        from roikit.runtime.compute import Compute
+
+        compute = Compute.choose(_compute_settings(device, precision))
+        return cls(Predictor(torchvision_fpn.convert(state_dict, classes), compute))
+
+    @property
+    def predictor(self) -> "Predictor":
+        """The backend, for work that needs the PyTorch network."""
+        require_torch()
+        from roikit.inference.predictor import Predictor
+
+        if not isinstance(self.backend, Predictor):
+            raise RoikitError("an ONNX file can only detect; use the model that it came from")
+        return self.backend
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.predictor.model.classes
+        return self.backend.classes
 
     @property
     def min_score(self) -> float:
         """The threshold that `predict` uses unless it is given another."""
-        return self.predictor.model.min_score
+        return self.backend.min_score
 
     def __repr__(self) -> str:
-        return f"Detector({len(self.classes)} classes, {self.predictor.compute})"
+        return f"Detector({len(self.classes)} classes, {self.backend})"
 
     def save(self, path: StrPath) -> None:
         """Write a model file that `Detector.load` and the command line read."""
-        self.predictor.model.save(path)
+        self.backend.save(path)
 
-    @overload
-    def predict(
-        self, source: ImageSource, min_score: float | None = None, tile: int | None = None
-    ) -> Detections: ...
-    @overload
     def predict(
         self,
-        source: list[ImageSource] | tuple[ImageSource, ...],
+        source: ImageSource | int | Iterable[ImageSource],
         min_score: float | None = None,
         tile: int | None = None,
-    ) -> list[Detections]: ...
-    def predict(
-        self,
-        source: ImageSource | Sequence[ImageSource],
-        min_score: float | None = None,
-        tile: int | None = None,
-    ) -> Detections | list[Detections]:
-        """Detect in a path, an (H, W, 3) uint8 RGB array or a PIL image, or a list of them.
+        *,
+        nms_iou: float | None = None,
+        max_detections: int | None = None,
+        only: Sequence[str] | None = None,
+        every: int = 1,
+        track: bool = False,
+    ) -> Any:
+        """`Detections` for an image: a path, bytes, (H, W, 3) uint8 RGB pixels or a PIL image.
 
-        With `tile`, each square of that many pixels is looked at as if it were a whole image.
+        A list of images gives a list. A folder, a video, a camera's number or any other iterable
+        gives a lazy iterator. docs/api.md describes the options.
         """
-        if not isinstance(source, list | tuple):
-            return self.predict([source], min_score, tile)[0]  # type: ignore[list-item]
-        if tile is not None and tile < SMALLEST_TILE:
-            raise SettingsError(f"a tile must be at least {SMALLEST_TILE} pixels across")
-        threshold = self.min_score if min_score is None else min_score
-        if tile:
-            results = [self.predictor.detect_tiled(image, tile) for image in source]
-        else:
-            results = list(self.predictor.detect(source))
-        return [detections[detections.scores >= threshold] for detections in results]
+        options = PredictOptions(min_score, tile, nms_iou, max_detections, only, every, track)
+        pipeline = Pipeline(self.backend, options)
+        if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+            source = files_in(Path(source))
+            if video.is_video(source[0]):
+                return (result for file in source for result in _predict_video(pipeline, file))
+            source = iter(console.track(source, "Detecting"))
+        elif isinstance(source, int | str | os.PathLike) and video.is_video(source):
+            return _predict_video(pipeline, source)
+        if track or every != 1:
+            raise SettingsError("track and every are for a video or a camera")
+        if (
+            isinstance(source, ImageSource)
+            or not isinstance(source, Iterable)
+            or _is_tensor(source)
+        ):
+            return next(_predict_images(pipeline, [source], workers=0))
+        if isinstance(source, list | tuple):
+            return list(_predict_images(pipeline, source, workers=1))
+        return _predict_images(pipeline, source, workers=0)  # a live source must not be read ahead
 
 
-def _choose_compute(device: str, precision: Precision) -> Compute:
-    return Compute.choose(
-        make_section(ComputeSettings, {"device": str(device), "precision": precision})
-    )
+def _predict_images(
+    pipeline: Pipeline, sources: Iterable[Any], workers: int
+) -> Iterator[Detections]:
+    images = prefetch(lambda image: (image, image.pixels()), map(StillImage, sources), workers)
+    return (prediction.detections for prediction in pipeline.predict(images))
+
+
+def _predict_video(pipeline: Pipeline, source: StrPath | int) -> Iterator[Detections]:
+    opened = pipeline.open_video(source if isinstance(source, int) else Path(source))
+
+    def results() -> Iterator[Detections]:
+        with opened as reader:
+            for prediction in pipeline.predict_video(reader):
+                yield prediction.detections
+
+    return results()
+
+
+def _is_tensor(source: object) -> bool:
+    """Whether this is another library's array, which is iterable but not over images."""
+    return hasattr(source, "__dlpack__")
+
+
+def _compute_settings(device: str, precision: Precision) -> ComputeSettings:
+    return make_section(ComputeSettings, {"device": str(device), "precision": precision})

@@ -2,58 +2,68 @@
 
 import csv
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TextIO
-
-import numpy as np
+from typing import Any, NamedTuple, TextIO
 
 from roikit import images
 from roikit.datasets.formats import writable_format
 from roikit.detections import Detections
+from roikit.inference.pipeline import Prediction
+from roikit.inference.sources import VISUALISATION_SUFFIX
 from roikit.roidb import Objects
 from roikit.settings.data import OutputFormat
 from roikit.utils.files import atomic_write
 from roikit.viz.drawing import draw_detections
 
-VISUALISATION_SUFFIX = ".detections.jpg"
 
+class Input(NamedTuple):
+    """An image, a video or a camera."""
 
-class Prediction(NamedTuple):
-    file: Path
-    relative_path: Path  # to the folder that holds all the images
-    pixels: np.ndarray
-    detections: Detections
+    source: Path | int
+    relative_path: Path  # to the folder that holds all the inputs
 
     @property
-    def size(self) -> images.Size:
-        return self.pixels.shape[1], self.pixels.shape[0]
+    def name(self) -> str:
+        return f"camera {self.source}" if isinstance(self.source, int) else str(self.source)
 
 
-OutputWriter = Callable[[Prediction], object]
+OutputWriter = Callable[[Input, Prediction], object]
+CountWriter = Callable[[Input, Counter[str], Detections | None], None]
 
 
-def save_visualisation(out: Path, classes: Sequence[str], prediction: Prediction) -> None:
-    drawn = draw_detections(prediction.pixels, prediction.detections, classes)
-    images.save(out / f"{prediction.relative_path}{VISUALISATION_SUFFIX}", drawn)
+def save_visualisation(out: Path, image: Input, prediction: Prediction) -> None:
+    drawn = draw_detections(prediction.pixels, prediction.detections)
+    images.save(out / f"{image.relative_path}{VISUALISATION_SUFFIX}", drawn)
+
+
+def json_row(name: str, size: images.Size, detections: Detections) -> dict[str, Any]:
+    """One image's or frame's entry in `--json`."""
+    row: dict[str, Any] = {"image": name, "width": size[0], "height": size[1]}
+    if detections.time is not None:
+        row |= {"frame": detections.frame, "time": round(detections.time, 5)}
+    columns = (detections.names, detections.scores.tolist(), detections.boxes.tolist())
+    entries = [
+        {"class": name, "score": round(score, 5), "box": [round(x, 2) for x in box]}
+        for name, score, box in zip(*columns, strict=True)
+    ]
+    if detections.ids is not None:
+        for entry, track_id in zip(entries, detections.ids.tolist(), strict=True):
+            entry["id"] = track_id
+    return row | {"detections": entries}
 
 
 @contextmanager
-def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[OutputWriter]:
-    """Yield a function that appends one image's detections to a JSON list."""
+def json_writer(stream: TextIO) -> Iterator[OutputWriter]:
+    """Yield a function that appends one row to a JSON list."""
     separator = ""
 
-    def append(prediction: Prediction) -> None:
+    def append(source: Input, prediction: Prediction) -> None:
         nonlocal separator
-        result, (width, height) = prediction.detections, prediction.size
-        columns = (result.labels.tolist(), result.scores.tolist(), result.boxes.tolist())
-        detections = [
-            {"class": classes[label], "score": round(score, 5), "box": [round(x, 2) for x in box]}
-            for label, score, box in zip(*columns, strict=True)
-        ]
-        image = {"image": str(prediction.file), "width": width, "height": height}
-        stream.write(separator + json.dumps({**image, "detections": detections}))
+        row = json_row(source.name, prediction.size, prediction.detections)
+        print(separator, json.dumps(row), sep="", end="", file=stream, flush=True)
         separator = ",\n"
 
     stream.write("[")
@@ -62,29 +72,33 @@ def json_writer(stream: TextIO, classes: Sequence[str]) -> Iterator[OutputWriter
 
 
 @contextmanager
-def json_file_writer(path: Path, classes: Sequence[str]) -> Iterator[OutputWriter]:
+def json_file_writer(path: Path) -> Iterator[OutputWriter]:
     with (
         atomic_write(path) as temporary,
         temporary.open("w", encoding="utf-8") as stream,
-        json_writer(stream, classes) as append,
+        json_writer(stream) as append,
     ):
         yield append
 
 
 @contextmanager
-def csv_writer(path: Path, classes: Sequence[str]) -> Iterator[OutputWriter]:
-    """Yield a function that appends a row of one image's counts of each class."""
+def csv_writer(path: Path, classes: Sequence[str], by_frame: bool) -> Iterator[CountWriter]:
+    """Yield a function that appends a row of counts by class, for an input or one of its frames."""
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     with (
         atomic_write(path) as temporary,
         temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
     ):
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["image", *map(_escape_cell, classes)])
+        moment_columns = ["frame", "time"] if by_frame else []
+        writer.writerow(["image", *moment_columns, *map(_escape_cell, classes)])
 
-        def append(prediction: Prediction) -> None:
-            counts = np.bincount(prediction.detections.labels, minlength=len(classes)).tolist()
-            writer.writerow([_escape_cell(prediction.relative_path.as_posix()), *counts])
+        def append(source: Input, counts: Counter[str], frame: Detections | None) -> None:
+            moment: list[object] = [""] * len(moment_columns)
+            if frame is not None and frame.time is not None:
+                moment = [frame.frame, round(frame.time, 5)]
+            name = _escape_cell(source.relative_path.as_posix())
+            writer.writerow([name, *moment, *(counts[class_name] for class_name in classes)])
 
         yield append
 
@@ -102,8 +116,8 @@ def label_writer(
     """Writes label files for the images at `relative_paths`, and never replaces one."""
     with writable_format(label_format).label_writer(out, classes, relative_paths) as write:
 
-        def add(prediction: Prediction) -> None:
+        def add(image: Input, prediction: Prediction) -> None:
             objects = Objects.of(prediction.detections.boxes, prediction.detections.labels)
-            write(prediction.relative_path, prediction.size, objects)
+            write(image.relative_path, prediction.size, objects)
 
         yield add

@@ -1,7 +1,6 @@
-"""Running a model on images. `Detector` is its public face; the rest of roikit calls this."""
+"""Running a model in PyTorch. `Detector` is its public face; the rest of roikit calls this."""
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 
 from roikit import boxes, images
 from roikit.detections import Detections
 from roikit.images import Size
-from roikit.inference import tiles
+from roikit.inference.backend import Suppression
 from roikit.inference.model_file import Model
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.structures import ImageSizes
@@ -24,8 +22,6 @@ from roikit.runtime.compute import Compute
 from roikit.utils.console import track
 from roikit.utils.files import StrPath
 from roikit.utils.threads import prefetch
-
-ImageSource = StrPath | np.ndarray | Image.Image
 
 # The pixels in one pass. A CPU takes one image at a time: that already fills it, and with more its
 # kernels round differently, so that an image's result would depend on the others in the list.
@@ -63,22 +59,31 @@ class Predictor:
     def provenance(self) -> Provenance:
         return self.model.provenance
 
-    def detect(self, sources: Sequence[ImageSource]) -> Iterator[Detections]:
-        """Each image's detections. Only equal sizes share a batch, as padding changes results."""
-        resized = prefetch(self._resize, sources, workers=1 if len(sources) > 1 else 0)
-        batch_pixels = _GPU_BATCH_PIXELS if self.compute.device.type == "cuda" else 0
-        for (height, width, _), same_size in itertools.groupby(resized, _shape):
-            batch_size = max(batch_pixels // (height * width), 1)
-            while batch := list(itertools.islice(same_size, batch_size)):
-                yield from self._detect_batch(batch)
+    @property
+    def min_score(self) -> float:
+        return self.model.min_score
 
-    def detect_tiled(self, source: ImageSource, tile: int) -> Detections:
-        """One image's detections, merged from overlapping squares of `tile` pixels."""
-        pixels = _as_pixels(source)
-        windows = tiles.windows((pixels.shape[1], pixels.shape[0]), tile)
-        crops = [pixels[top:bottom, left:right] for left, top, right, bottom in windows]
-        nms_iou = self.network.settings.head.nms_iou
-        return tiles.merge(list(self.detect(crops)), windows, tile, nms_iou)
+    @property
+    def suppression(self) -> Suppression:
+        head = self.network.settings.head
+        return Suppression(head.nms_iou, head.max_detections)
+
+    def __str__(self) -> str:
+        return str(self.compute)
+
+    def save(self, path: StrPath) -> None:
+        self.model.save(path)
+
+    def detect(
+        self, images: Iterable[np.ndarray], suppression: Suppression
+    ) -> Iterator[Detections]:
+        """Each image's detections. Only equal sizes share a batch, as padding changes results."""
+        is_gpu = self.compute.device.type == "cuda"
+        resized = prefetch(self._resize, images, workers=int(is_gpu))
+        for (height, width, _), same_size in itertools.groupby(resized, _shape):
+            batch_size = max(_GPU_BATCH_PIXELS // (height * width), 1) if is_gpu else 1
+            while batch := list(itertools.islice(same_size, batch_size)):
+                yield from self._detect_batch(batch, suppression)
 
     def detect_dataset(self, db: RoiDB) -> Iterator[Detections]:
         """Each image's detections, on its stored proposals if it has any.
@@ -87,7 +92,7 @@ class Predictor:
         """
         for row, image in enumerate(self._resize_with_progress(db.paths, "Detecting")):
             stored = db.proposals[row].boxes if db.proposals else None
-            yield from self._detect_batch([image], stored)
+            yield from self._detect_batch([image], self.suppression, stored)
 
     def propose(self, paths: Sequence[str], count: int) -> Iterator[np.ndarray]:
         """Each image's (R, 4) best proposals, at most `count`."""
@@ -107,17 +112,17 @@ class Predictor:
         with torch.no_grad(), self.compute.autocast():
             yield self.network.eval()
 
-    def _resize(self, source: ImageSource) -> _ResizedImage:
-        pixels, settings = _as_pixels(source), self.network.settings.input
-        size = (pixels.shape[1], pixels.shape[0])
+    def _resize(self, pixels: np.ndarray) -> _ResizedImage:
+        settings, size = self.network.settings.input, (pixels.shape[1], pixels.shape[0])
         input_size = images.fitted_size(size, settings.image_size, settings.max_size)
         return _ResizedImage(images.resize(pixels, input_size), size)
 
     def _resize_with_progress(self, paths: Sequence[str], title: str) -> Iterable[_ResizedImage]:
-        return track(prefetch(self._resize, paths, workers=1), title, len(paths))
+        resized = prefetch(lambda path: self._resize(images.decode(path)), paths, workers=1)
+        return track(resized, title, len(paths))
 
     def _detect_batch(
-        self, batch: list[_ResizedImage], stored: np.ndarray | None = None
+        self, batch: list[_ResizedImage], suppression: Suppression, stored: np.ndarray | None = None
     ) -> Iterator[Detections]:
         """Detections for images of one size. `stored` is the (R, 4) proposals of a lone image."""
         proposals, parts = None, ["head", "rpn"]
@@ -125,7 +130,8 @@ class Predictor:
             proposals = [torch.tensor(stored / batch[0].scale, device=self.compute.device)]
             parts = ["head"]
         with self.inference_mode(*parts) as network:
-            results = network.detect(*self._to_device(batch), proposals)
+            settings = replace(network.settings.head, **suppression._asdict())
+            results = network.detect(*self._to_device(batch), proposals, settings)
         for image, result in zip(batch, results, strict=True):
             resized_boxes, scores, labels = (tensor.cpu().numpy() for tensor in result)
             yield Detections(image.to_original(resized_boxes), scores, labels)
@@ -137,17 +143,3 @@ class Predictor:
 
 def _shape(image: _ResizedImage) -> tuple[int, ...]:
     return image.pixels.shape
-
-
-def _as_pixels(source: object) -> np.ndarray:
-    """(H, W, 3) uint8 RGB from a path, a PIL image or an array."""
-    if isinstance(source, str | os.PathLike):
-        return images.decode(source)
-    if isinstance(source, Image.Image):
-        return images.from_pil(source)
-    if not isinstance(source, np.ndarray):
-        raise TypeError(f"expected a path, an array or a PIL image, not {type(source).__name__}")
-    if source.dtype != np.uint8 or source.shape[2:] != (3,) or source.size == 0:
-        actual = f"{source.dtype} of shape {source.shape}"
-        raise ValueError(f"expected uint8 RGB pixels of shape (H, W, 3), not {actual}")
-    return np.ascontiguousarray(source)

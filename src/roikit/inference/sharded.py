@@ -1,21 +1,28 @@
 """A predictor's work on a dataset, sharded over a process group."""
 
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from roikit.detections import Detections
-from roikit.inference.predictor import Predictor
+from roikit.errors import SettingsError
+from roikit.inference.backend import Backend
 from roikit.roidb import RoiDB
 from roikit.roidb.provenance import Provenance
-from roikit.runtime.process_group import ProcessGroup
+
+if TYPE_CHECKING:
+    from roikit.inference.predictor import Predictor
+    from roikit.runtime.process_group import ProcessGroup
 
 
 @dataclass(frozen=True)
 class ShardedPredictor:
     """Stands in for a `Predictor`. One process sees each image, and all get every result."""
 
-    predictor: Predictor
-    group: ProcessGroup
+    predictor: "Predictor"
+    group: "ProcessGroup"
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -33,3 +40,18 @@ class ShardedPredictor:
         """`db` with each image's `count` best proposals stored."""
         paths = db.paths[self.group.shard(len(db))]
         return db.with_proposals(self.group.all_gather(self.predictor.propose(paths, count)))
+
+
+@contextmanager
+def sharded_if_launched(backend: Backend) -> Iterator[tuple[Backend | ShardedPredictor, bool]]:
+    """Yield the backend, sharded if `torchrun` started us, and whether this is the main process."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield backend, True
+        return
+    from roikit.inference.predictor import Predictor
+    from roikit.runtime.process_group import join_process_group
+
+    if not isinstance(backend, Predictor):
+        raise SettingsError("an ONNX file runs in one process; leave out torchrun")
+    with join_process_group(backend.compute.device) as group:
+        yield ShardedPredictor(backend, group), group.is_main

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torchvision.ops import batched_nms
 
 from roikit import boxes
 from roikit.detections import Detections
 from roikit.images import Size
+from roikit.inference.overlaps import nms, overlapping_pairs
 
 _MIN_OVERLAP = 0.25  # of a tile's side
 _EDGE_MARGIN = 0.01  # of a tile's side; a box this near to an edge may be truncated by it
@@ -43,10 +42,18 @@ def merge(
     narrow = np.tile(boxes.sides(corners) < (_MIN_OVERLAP - 2 * _EDGE_MARGIN) * tile, 2)
     # Whatever is narrower than the overlap lies whole in some tile, which sees it best.
     redundant = np.where(window_index == 0, narrow.all(axis=1), (at_seam & narrow).any(axis=1))
-    truncated = at_seam.any(axis=1)
-    whole = detections[~truncated & ~redundant]
-    covered = boxes.coverage(whole.boxes, detections.boxes) > _FRAGMENT_COVERAGE
-    covered &= (whole.labels[:, None] == labels) & (whole.scores[:, None] > scores / 2)
-    kept = detections[~redundant & ~(truncated & covered.any(axis=0))]
-    tensors = map(torch.from_numpy, (kept.boxes, kept.scores, kept.labels))
-    return kept[batched_nms(*tensors, nms_iou).numpy()]
+    detections, truncated = detections[~redundant], at_seam.any(axis=1)[~redundant]
+    kept = detections[~_is_fragment(detections, truncated, tile)]
+    return kept[nms(kept, nms_iou, cell=tile / 2)]
+
+
+def _is_fragment(detections: Detections, truncated: np.ndarray, tile: int) -> np.ndarray:
+    """(N,) whether each is a truncated piece of an object that another shows whole."""
+    is_fragment = np.zeros(len(detections), bool)
+    areas, scores = boxes.area(detections.boxes), detections.scores
+    for first, second, shared in overlapping_pairs(detections, cell=tile / 2):
+        for whole, piece in ((first, second), (second, first)):
+            is_inside = shared > _FRAGMENT_COVERAGE * areas[piece]
+            is_credible = ~truncated[whole] & (scores[whole] > scores[piece] / 2)
+            is_fragment[piece[truncated[piece] & is_inside & is_credible]] = True
+    return is_fragment

@@ -31,7 +31,7 @@ class Detector(Protocol):
     """What is needed of `roikit.Detector`."""
 
     @property
-    def predictor(self) -> Predictor: ...
+    def backend(self) -> Predictor: ...
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def evaluate(detector: Detector | StrPath, db: RoiDB) -> Evaluation:
     """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name."""
     if isinstance(detector, str | os.PathLike):
         return score(db, read_results(detector, db))
-    return score(db, check_and_detect(detector.predictor, db))
+    return score(db, check_and_detect(detector.backend, db))
 
 
 def check_and_detect(predictor: Predictor, db: RoiDB) -> list[Detections]:

@@ -13,7 +13,7 @@ from roikit.model.features import Features
 from roikit.model.roi_head import RoiHead
 from roikit.model.rpn import Rpn
 from roikit.model.structures import Detections, GroundTruth, ImageSizes
-from roikit.settings.model import ModelSettings
+from roikit.settings.model import HeadSettings, ModelSettings
 
 
 class FasterRCNN(nn.Module):
@@ -63,13 +63,17 @@ class FasterRCNN(nn.Module):
         return losses
 
     def detect(
-        self, images: Tensor, image_sizes: ImageSizes, rois: list[Tensor] | None = None
+        self,
+        images: Tensor,
+        image_sizes: ImageSizes,
+        rois: list[Tensor] | None = None,
+        settings: HeadSettings | None = None,
     ) -> list[Detections]:
         """Each image's detections, from the RPN's proposals or else from its (R, 4) `rois`."""
         features = self.extract_features(images, image_sizes)
         if rois is None:
             rois = [proposals.boxes for proposals in self.rpn.propose(features)]
-        return self.head.detect(features, rois)
+        return self.head.detect(features, rois, settings)
 
     def extract_features(self, images: Tensor, image_sizes: ImageSizes) -> Features:
         """The backbone's feature maps."""

@@ -84,13 +84,16 @@ class RoiHead(nn.Module):
             box_losses.append(self._box_loss(deltas, target))
         return {"class": torch.stack(class_losses).mean(), "box": torch.stack(box_losses).mean()}
 
-    def detect(self, features: Features, rois: list[Tensor]) -> list[Detections]:
-        """Each image's detections from its (r, 4) RoIs."""
-        if self.settings.refine_rois:
+    def detect(
+        self, features: Features, rois: list[Tensor], settings: HeadSettings | None = None
+    ) -> list[Detections]:
+        """Each image's detections from its (r, 4) RoIs. `settings` replaces the head's limits."""
+        settings = settings or self.settings
+        if settings.refine_rois:
             rois = self._refine(features, rois)
         outputs = self._forward_by_image(features, rois)
         per_image = zip(rois, outputs, features.image_sizes, strict=True)
-        return [self._postprocess(rois, *output, size) for rois, output, size in per_image]
+        return [_postprocess(rois, *output, size, settings) for rois, output, size in per_image]
 
     def _refine(self, features: Features, rois: list[Tensor]) -> list[Tensor]:
         """Each RoI moved onto the box that the head predicts for its likeliest class."""
@@ -121,18 +124,19 @@ class RoiHead(nn.Module):
         loss = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
         return loss / max(len(target.rois), 1)
 
-    def _postprocess(
-        self, rois: Tensor, logits: Tensor, deltas: Tensor, image_size: Sequence[int]
-    ) -> Detections:
-        """One image's detections: thresholded, decoded, clipped and suppressed by class."""
-        settings, (height, width) = self.settings, image_size
-        class_scores = logits.softmax(dim=1)[:, 1:]
-        roi_index, labels = torch.where(class_scores > settings.score_floor)
-        scores = class_scores[roi_index, labels]
-        decoded = boxes.decode(rois[roi_index], deltas[roi_index, labels])
-        clipped = boxes.clip(boxes.extend(decoded, settings.decode_offset), width, height)
 
-        is_large = (boxes.sides(clipped) >= MIN_DETECTION_SIZE).all(dim=1)
-        clipped, scores, labels = clipped[is_large], scores[is_large], labels[is_large]
-        keep = batched_nms(clipped, scores, labels, settings.nms_iou)[: settings.max_detections]
-        return Detections(clipped[keep], scores[keep], labels[keep])
+def _postprocess(
+    rois: Tensor, logits: Tensor, deltas: Tensor, image_size: Sequence[int], settings: HeadSettings
+) -> Detections:
+    """One image's detections: thresholded, decoded, clipped and suppressed by class."""
+    height, width = image_size
+    class_scores = logits.softmax(dim=1)[:, 1:]
+    roi_index, labels = torch.where(class_scores > settings.score_floor)
+    scores = class_scores[roi_index, labels]
+    decoded = boxes.decode(rois[roi_index], deltas[roi_index, labels])
+    clipped = boxes.clip(boxes.extend(decoded, settings.decode_offset), width, height)
+
+    is_large = (boxes.sides(clipped) >= MIN_DETECTION_SIZE).all(dim=1)
+    clipped, scores, labels = clipped[is_large], scores[is_large], labels[is_large]
+    keep = batched_nms(clipped, scores, labels, settings.nms_iou)[: settings.max_detections]
+    return Detections(clipped[keep], scores[keep], labels[keep])

@@ -11,6 +11,7 @@ import torch
 from roikit.errors import RoikitError
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
+from roikit.inference.predictor import Predictor
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup
@@ -40,7 +41,7 @@ class Run:
     @cached_property
     def detector(self) -> Detector:
         """The model with its current weights."""
-        return Detector(self.model, self.compute)
+        return Detector(Predictor(self.model, self.compute))
 
     def save_model(self, path: Path) -> None:
         self._check_weights_are_finite()

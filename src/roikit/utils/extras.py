@@ -10,3 +10,9 @@ def require(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         command = f"pip install {' '.join(missing)}"
         raise RoikitError(f"this needs the extra roikit[{extra}]; install it with: {command}")
+
+
+def require_torch() -> None:
+    """Raises where only the runtime for exported files is installed."""
+    if find_spec("torch") is None:
+        raise RoikitError("this needs PyTorch; without it, only an exported .onnx file can be used")

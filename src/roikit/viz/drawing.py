@@ -4,18 +4,20 @@ import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from roikit.detections import Detections
+if TYPE_CHECKING:
+    from roikit.detections import Detections
 
 Colour = tuple[int, int, int]
 
 RED, GREEN, BLUE, GREY = (255, 90, 90), (70, 230, 110), (90, 140, 255), (170, 170, 170)
 _GOLDEN_RATIO = 0.618034
+_MIN_SIZE = 480
 
 
 class Overlay(NamedTuple):
@@ -43,16 +45,22 @@ class Overlay(NamedTuple):
 
 
 def draw_detections(
-    pixels: np.ndarray, detections: Detections, classes: Sequence[str]
+    pixels: np.ndarray,
+    detections: "Detections",
+    classes: Sequence[str] = (),
+    min_size: int = _MIN_SIZE,
 ) -> np.ndarray:
     """A copy of (H, W, 3) `pixels` with each detection's box, class and score, the best on top."""
     detections = detections[::-1]
-    boxes, colours, names = Overlay.by_class(detections.boxes, detections.labels, classes)
+    names = [classes[label] for label in detections.labels] if classes else detections.names
+    if detections.ids is not None:
+        names = [f"{name} #{id}" for name, id in zip(names, detections.ids, strict=True)]
     texts = [f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)]
-    return draw_boxes(pixels, Overlay(boxes, colours, texts))
+    colours = list(map(_class_colour, detections.labels))
+    return draw_boxes(pixels, Overlay(detections.boxes, colours, texts), min_size)
 
 
-def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = 480) -> np.ndarray:
+def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) -> np.ndarray:
     """A copy of (H, W, 3) `pixels` with the overlay, enlarged to `min_size` so that text fits."""
     image = Image.fromarray(pixels)
     scale = max(min_size / max(image.size), 1)

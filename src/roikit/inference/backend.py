@@ -1,0 +1,41 @@
+"""What `Detector` needs of whatever runs the network: PyTorch, or onnxruntime for an export."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from roikit.detections import Detections
+from roikit.roidb import RoiDB
+from roikit.roidb.provenance import Provenance
+from roikit.utils.files import StrPath
+
+
+class Suppression(NamedTuple):
+    """How the last step thins out an image's detections."""
+
+    nms_iou: float
+    max_detections: int
+
+
+class Backend(Protocol):
+    """Results are in each image's own pixels, down to the lowest score."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+    @property
+    def min_score(self) -> float: ...
+    @property
+    def provenance(self) -> Provenance: ...
+    @property
+    def suppression(self) -> Suppression:
+        """The model's own."""
+
+    def detect(
+        self, images: Iterable[np.ndarray], suppression: Suppression
+    ) -> Iterator[Detections]:
+        """The detections in each of the (H, W, 3) uint8 images, which are taken lazily."""
+
+    def detect_dataset(self, db: RoiDB) -> Iterator[Detections]: ...
+
+    def save(self, path: StrPath) -> None: ...

@@ -1,0 +1,210 @@
+"""`roikit predict`: many inputs to several outputs. A bad input is reported and left out."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from roikit import images, video
+from roikit.datasets.discovery.location import existing_path
+from roikit.detections import Detections
+from roikit.errors import DataError, SettingsError
+from roikit.inference import outputs, prelabelling
+from roikit.inference.outputs import Input
+from roikit.inference.pipeline import Pipeline, Prediction, PredictOptions
+from roikit.inference.sources import ANNOTATED_VIDEO_SUFFIX, StillImage, files_in
+from roikit.settings.data import OutputFormat
+from roikit.utils.console import say, track
+from roikit.utils.threads import prefetch
+from roikit.viz.drawing import draw_detections
+
+
+def find_inputs(sources: Sequence[str]) -> list[Input]:
+    """The files and cameras that `sources` name. A number is a camera, unless a path has it."""
+    cameras = [name for name in sources if name.isdecimal() and not os.path.exists(name)]
+    paths = [existing_path(name) for name in sources if name not in cameras]
+    files = [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+    folders = [path if path.is_dir() else path.parent for path in paths]
+    if len({folder.anchor for folder in folders}) > 1:
+        raise SettingsError("the images lie on several drives; give one drive's at a time")
+    if len(cameras) > 1:
+        raise SettingsError("give one camera at a time")
+    root = os.path.commonpath(folders) if folders else ""
+    inputs = [Input(file, file.relative_to(root)) for file in dict.fromkeys(files)]
+    return inputs + [Input(int(number), Path(f"camera-{number}")) for number in cameras]
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """Where the results go."""
+
+    out: Path | None
+    labels: OutputFormat | None
+    csv: Path | None
+    json: bool
+
+    @property
+    def is_one_video(self) -> bool:
+        """Whether `out` names the annotated video itself, and not a folder."""
+        return self.out is not None and video.is_video(self.out)
+
+    def video_path(self, source: Input) -> Path | None:
+        if self.out is None or self.is_one_video:
+            return self.out
+        return self.out / f"{source.relative_path}{ANNOTATED_VIDEO_SUFFIX}"
+
+    def check(self, inputs: Sequence[Input], options: PredictOptions) -> None:
+        """Raise unless these destinations and options suit the inputs."""
+        num_videos = sum(video.is_video(source.source) for source in inputs)
+        if not num_videos and (options.track or options.every > 1):
+            raise SettingsError("--track and --every are for a video or a camera")
+        if num_videos and self.labels:
+            raise SettingsError("--labels is for images, and not for a video's frames")
+        if self.out and self.is_one_video:
+            if not len(inputs) == num_videos == 1:
+                raise SettingsError(f"--out {self.out} suits one video alone; name a folder")
+            if self.out.suffix.lower() != ".mp4":
+                raise SettingsError(f"the annotated video is an .mp4 file, unlike {self.out}")
+
+
+class PredictJob:
+    def __init__(self, pipeline: Pipeline, destinations: Destinations) -> None:
+        self.pipeline, self.destinations = pipeline, destinations
+        self.num_failed = 0
+        self._writers: list[outputs.OutputWriter] = []
+        self._write_counts: outputs.CountWriter = lambda *_: None
+
+    def select(self, inputs: list[Input], count: int | None) -> list[Input]:
+        """The inputs to work on: at most `count`, and unlabelled if labels are to be written."""
+        out, label_format = self.destinations.out, self.destinations.labels
+        if out and label_format:
+            files = {Path(image.name): image.relative_path for image in inputs}
+            unlabelled = prelabelling.unlabelled(files, out, label_format)
+            inputs = [Input(*paths) for paths in unlabelled.items()]
+        if count is None:
+            return inputs
+        if any(video.is_video(source.source) for source in inputs):
+            raise SettingsError("--next chooses among images, and not among a video's frames")
+        unfiltered = Pipeline(self.pipeline.backend, replace(self.pipeline.options, min_score=0))
+        scored: list[Input] = []
+
+        def results() -> Iterator[Detections]:
+            for image, prediction in self._predict_images(unfiltered, inputs, "Choosing"):
+                scored.append(image)
+                yield prediction.detections
+
+        return [scored[row] for row in prelabelling.most_informative(results(), count)]
+
+    def run(self, inputs: list[Input]) -> None:
+        """Detect in the images and then in the videos, and write all outputs."""
+        stills = [source for source in inputs if not video.is_video(source.source)]
+        videos = [source for source in inputs if video.is_video(source.source)]
+        with ExitStack() as stack:
+            self._open_outputs(stills, bool(videos), stack)
+            for image, prediction in self._predict_images(self.pipeline, stills, "Detecting"):
+                self._write_image(image, prediction)
+            for source in videos:
+                try:
+                    self._process_video(source)
+                except DataError as error:
+                    self._report(error)
+
+    def _open_outputs(self, stills: list[Input], has_video: bool, stack: ExitStack) -> None:
+        to, classes, writers = self.destinations, self.pipeline.backend.classes, []
+        if to.out and to.labels:
+            paths = [image.relative_path for image in stills]
+            writers += [outputs.label_writer(to.out, to.labels, classes, paths)] if paths else []
+        elif to.out and not to.is_one_video:
+            writers.append(outputs.json_file_writer(to.out / "detections.json"))
+        if to.json:
+            writers.append(outputs.json_writer(sys.stdout))
+        self._writers = list(map(stack.enter_context, writers))
+        if to.csv:
+            by_frame = has_video and not self.pipeline.options.track
+            self._write_counts = stack.enter_context(outputs.csv_writer(to.csv, classes, by_frame))
+
+    def _predict_images(
+        self, pipeline: Pipeline, stills: list[Input], title: str
+    ) -> Iterator[tuple[Input, Prediction]]:
+        by_path = {Path(image.name): image for image in stills}
+
+        def decoded() -> Iterator[tuple[StillImage, np.ndarray]]:
+            attempts = prefetch(_try_decoding, by_path, workers=1)
+            for path, pixels in zip(track(by_path, title), attempts, strict=True):
+                if isinstance(pixels, DataError):
+                    self._report(pixels)
+                else:
+                    yield StillImage(path), pixels
+
+        for prediction in pipeline.predict(decoded()):
+            assert prediction.detections.path is not None
+            yield by_path[prediction.detections.path], prediction
+
+    def _write_image(self, image: Input, prediction: Prediction) -> None:
+        to, counts = self.destinations, Counter(prediction.detections.names)
+        if to.out and not to.labels:
+            outputs.save_visualisation(to.out, image, prediction)
+        for write in self._writers:
+            write(image, prediction)
+        self._write_counts(image, counts, None)
+        if not to.json:
+            print(f"{image.name}: {_describe(counts)}")
+
+    def _process_video(self, source: Input) -> None:
+        """Write each frame's outputs, and then sum up. Ctrl-C is how a camera's video ends."""
+        is_tracked, num_frames = self.pipeline.options.track, 0
+        most_at_once: Counter[str] = Counter()
+        name_by_id: dict[int, str] = {}
+        with self.pipeline.open_video(source.source) as reader, ExitStack() as stack:
+            add_frame = None
+            if path := self.destinations.video_path(source):
+                from roikit.video.writer import video_writer
+
+                rate = reader.rate / self.pipeline.options.every
+                add_frame = stack.enter_context(video_writer(path, rate))
+            if isinstance(source.source, int):
+                say("Press Ctrl-C to finish")
+                stack.enter_context(suppress(KeyboardInterrupt))
+            for prediction in self.pipeline.predict_video(reader):
+                frame, num_frames = prediction.detections, num_frames + 1
+                if add_frame:
+                    add_frame(
+                        draw_detections(prediction.pixels, frame, min_size=0), frame.time or 0
+                    )
+                for write in self._writers:
+                    write(source, prediction)
+                if frame.ids is None:
+                    self._write_counts(source, Counter(frame.names), frame)
+                    most_at_once |= Counter(frame.names)
+                else:
+                    name_by_id |= zip(frame.ids.tolist(), frame.names, strict=True)
+
+        show = partial(print, file=sys.stderr if self.destinations.json else sys.stdout)
+        if is_tracked:
+            self._write_counts(source, Counter(name_by_id.values()), None)
+            show(f"{source.name}: {_describe(Counter(name_by_id.values()))} in {num_frames} frames")
+        else:
+            show(
+                f"{source.name}: {num_frames} frames, with at most {_describe(most_at_once)} in one"
+            )
+
+    def _report(self, error: DataError) -> None:
+        print(f"error: {error}", file=sys.stderr)
+        self.num_failed += 1
+
+
+def _try_decoding(path: Path) -> np.ndarray | DataError:
+    try:
+        return images.decode(path)
+    except DataError as error:
+        return error
+
+
+def _describe(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"

@@ -1,0 +1,42 @@
+"""What an ONNX file says about itself, as JSON in its metadata."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import onnx
+
+from roikit.errors import DataError
+from roikit.roidb.provenance import Provenance
+from roikit.utils.files import StrPath
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Metadata:
+    classes: tuple[str, ...]
+    min_score: float
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def write(self, model: onnx.ModelProto) -> None:
+        values = {"version": VERSION, "classes": self.classes, "min_score": self.min_score}
+        values |= {name: digests.tolist() for name, digests in vars(self.provenance).items()}
+        onnx.helper.set_model_props(model, {key: json.dumps(values[key]) for key in values})
+
+    @classmethod
+    def read(cls, model: onnx.ModelProto, path: StrPath) -> Self:
+        texts = {entry.key: entry.value for entry in model.metadata_props}
+        if not texts.keys() >= {"version", "classes", "min_score"}:
+            raise DataError.of("bad-file", path, "this ONNX file was not made by roikit export")
+        version = json.loads(texts["version"])
+        if version > VERSION:
+            message = f"ONNX format {version} is newer than this roikit reads; upgrade roikit"
+            raise DataError.of("newer-file", path, message)
+        digests = {
+            name: np.array(json.loads(texts.get(name, "[]")), np.int64)
+            for name in vars(Provenance())
+        }
+        classes = tuple(json.loads(texts["classes"]))
+        return cls(classes, json.loads(texts["min_score"]), Provenance(**digests))

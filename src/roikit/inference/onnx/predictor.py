@@ -1,0 +1,98 @@
+"""Running an exported file in onnxruntime, without torch."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from roikit import images
+from roikit.detections import Detections
+from roikit.errors import DataError, RoikitError, SettingsError
+from roikit.inference.backend import Suppression
+from roikit.inference.onnx.metadata import Metadata
+from roikit.roidb import RoiDB
+from roikit.settings.training import ComputeSettings
+from roikit.utils import limits
+from roikit.utils.console import track
+from roikit.utils.files import StrPath, atomic_write, read_bytes
+from roikit.utils.threads import prefetch
+
+_ERRORS_ONLY = 3  # onnxruntime's log level
+
+
+class OnnxPredictor:
+    """The `Backend` of an ONNX file."""
+
+    def __init__(self, path: StrPath, compute: ComputeSettings) -> None:
+        self._path, providers = Path(path), _providers(compute)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _ERRORS_ONLY
+        try:
+            model = onnx.load_from_string(read_bytes(path, limits.ONNX_FILE_BYTES))
+            metadata = Metadata.read(model, path)
+            self.suppression = _expose_suppression(model.graph)
+        except (DecodeError, ValueError, LookupError):
+            raise DataError.of("bad-file", path, "not an ONNX file, or damaged") from None
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        self.classes, self.min_score = metadata.classes, metadata.min_score
+        self.provenance = metadata.provenance
+
+    def __str__(self) -> str:
+        return f"onnxruntime's {self._session.get_providers()[0]}"
+
+    def detect(
+        self, images: Iterable[np.ndarray], suppression: Suppression
+    ) -> Iterator[Detections]:
+        options = {
+            "nms_iou": np.array([suppression.nms_iou], np.float32),
+            "max_detections": np.array([suppression.max_detections], np.int64),
+        }
+        for pixels in images:
+            inputs = {"image": np.ascontiguousarray(pixels), **options}
+            yield Detections(*self._session.run(None, inputs))
+
+    def detect_dataset(self, db: RoiDB) -> Iterator[Detections]:
+        if db.proposals:
+            raise SettingsError("an ONNX file always makes its own proposals")
+        decoded = prefetch(images.decode, db.paths, workers=1)
+        return self.detect(track(decoded, "Detecting", len(db)), self.suppression)
+
+    def save(self, path: StrPath) -> None:
+        if Path(path).suffix.lower() != ".onnx":
+            raise SettingsError(f"an exported detector is saved as .onnx, unlike {path}")
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(self._path.read_bytes())
+
+
+def _providers(compute: ComputeSettings) -> list[str | tuple[str, dict[str, str]]]:
+    if compute.precision not in ("auto", "float32"):
+        raise SettingsError("an ONNX file runs in the precision that it was exported in")
+    kind, _, index = compute.device.partition(":")
+    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    if has_cuda and kind in ("auto", "cuda"):
+        return [("CUDAExecutionProvider", {"device_id": index or "0"}), "CPUExecutionProvider"]
+    if kind not in ("auto", "cpu"):
+        raise RoikitError(f"this onnxruntime cannot use {compute.device}; try --device cpu")
+    return ["CPUExecutionProvider"]
+
+
+def _expose_suppression(graph: onnx.GraphProto) -> Suppression:
+    """Turn the limits of the last NMS into inputs of the graph, and return their stored values.
+
+    The file keeps them as constants, so that any runtime can use it with the image alone.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    producers = {name: node for node in graph.node for name in node.output}
+    nms = [node for node in graph.node if node.op_type == "NonMaxSuppression"][-1]
+    top_k = [node for node in graph.node if node.op_type == "TopK"][-1]
+    count = producers[top_k.input[1]]  # Min(the number found, max_detections)
+    most, iou = (numpy_helper.to_array(constants[name]).item() for name in nms.input[2:4])
+
+    nms.input[2], nms.input[3], count.input[1] = "max_detections", "nms_iou", "max_detections"
+    graph.input.append(helper.make_tensor_value_info("nms_iou", TensorProto.FLOAT, [1]))
+    graph.input.append(helper.make_tensor_value_info("max_detections", TensorProto.INT64, [1]))
+    return Suppression(iou, most)

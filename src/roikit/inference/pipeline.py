@@ -1,0 +1,148 @@
+"""From images or a video to final detections: tiles, thresholds, the class filter and tracking."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from roikit.detections import Detections, Source
+from roikit.errors import SettingsError
+from roikit.images import Size
+from roikit.inference import tiles
+from roikit.inference.backend import Backend, Suppression
+from roikit.roidb import class_names
+from roikit.utils import console, limits
+from roikit.utils.extras import require
+
+if TYPE_CHECKING:
+    from roikit.video.reader import VideoReader
+
+SMALLEST_TILE = 64
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """What `Detector.predict` takes besides its source. None stands for the model's own value."""
+
+    min_score: float | None = None
+    tile: int | None = None
+    nms_iou: float | None = None
+    max_detections: int | None = None
+    only: Sequence[str] | None = None
+    every: int = 1
+    track: bool = False
+
+    def __post_init__(self) -> None:
+        if self.min_score is not None and not self.min_score <= 1:
+            raise SettingsError(f"min_score must lie between 0 and 1, unlike {self.min_score}")
+        if self.tile is not None and self.tile < SMALLEST_TILE:
+            raise SettingsError(f"a tile must be at least {SMALLEST_TILE} pixels across")
+        if self.nms_iou is not None and not 0 <= self.nms_iou <= 1:
+            raise SettingsError(f"nms_iou must lie between 0 and 1, unlike {self.nms_iou}")
+        most = limits.OBJECTS_PER_IMAGE
+        if self.max_detections is not None and self.max_detections not in range(1, most + 1):
+            raise SettingsError(f"max_detections must be a whole number from 1 to {most:,}")
+        if self.every < 1 or self.every % 1:
+            raise SettingsError(f"every must be a whole number of frames, unlike {self.every}")
+
+
+class Prediction(NamedTuple):
+    """One image's or frame's detections, with its pixels for as long as they are being written."""
+
+    detections: Detections
+    pixels: np.ndarray  # (H, W, 3) uint8
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+
+class Pipeline:
+    """A backend with one call's options. It holds only a few images at a time."""
+
+    def __init__(self, backend: Backend, options: PredictOptions) -> None:
+        self.backend, self.options = backend, options
+        self.min_score = backend.min_score if options.min_score is None else options.min_score
+        self._labels = _labels_of(options.only, backend.classes)
+        nms_iou, max_detections = backend.suppression
+        self._suppression = Suppression(
+            nms_iou if options.nms_iou is None else options.nms_iou,
+            options.max_detections or max_detections,
+        )
+
+    def predict(self, images: Iterable[tuple[Source, np.ndarray]]) -> Iterator[Prediction]:
+        """The prediction for each source and its (H, W, 3) pixels."""
+        return self._predict(images, self.min_score)
+
+    def open_video(self, source: Path | int) -> "closing[VideoReader]":
+        require("video", "av", *(["motpy"] if self.options.track else []))
+        from roikit.video.reader import VideoReader
+
+        return closing(VideoReader(source))
+
+    def predict_video(self, reader: "VideoReader") -> Iterator[Prediction]:
+        """The prediction for each frame that is taken."""
+        every = self.options.every
+        total = reader.length and -(-reader.length // every)
+        frames = console.track(reader.frames(every), Path(reader.name).name, total)
+        if not self.options.track:
+            yield from self.predict(frames)
+            return
+        from roikit.video.tracking import WEAK_SHARE, Tracker
+
+        tracker = Tracker(self.min_score, float(reader.rate / every))
+        for detections, pixels in self._predict(frames, WEAK_SHARE * self.min_score):
+            yield Prediction(tracker.update(detections), pixels)
+
+    def _predict(
+        self, images: Iterable[tuple[Source, np.ndarray]], min_score: float
+    ) -> Iterator[Prediction]:
+        waiting: deque[tuple[Source, np.ndarray]] = deque()  # the backend may read ahead
+
+        def all_pixels() -> Iterator[np.ndarray]:
+            for source, pixels in images:
+                waiting.append((source, pixels))
+                yield pixels
+
+        detect = self._detect_tiled if self.options.tile else self._detect
+        for detections in detect(all_pixels()):
+            source, pixels = waiting.popleft()
+            confident = detections[detections.scores >= min_score]
+            yield Prediction(
+                replace(confident, classes=self.backend.classes, source=source), pixels
+            )
+
+    def _detect(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        if self._labels is None:
+            yield from self.backend.detect(images, self._suppression)
+            return
+        # Other classes must not use up the limit.
+        unlimited = self._suppression._replace(max_detections=limits.OBJECTS_PER_IMAGE)
+        for detections in self.backend.detect(images, unlimited):
+            wanted = detections[np.isin(detections.labels, self._labels)]
+            yield wanted[: self._suppression.max_detections]
+
+    def _detect_tiled(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        tile = self.options.tile
+        assert tile is not None
+        for pixels in images:
+            windows = tiles.windows((pixels.shape[1], pixels.shape[0]), tile)
+            crops = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
+            results = list(console.track(self._detect(crops), "Tiles", len(windows)))
+            merged = tiles.merge(results, windows, tile, self._suppression.nms_iou)
+            yield merged[: self.options.max_detections]
+
+
+def _labels_of(names: Sequence[str] | None, classes: Sequence[str]) -> np.ndarray | None:
+    """The labels of the classes that are named, or None for all."""
+    if names is None:
+        return None
+    names = [names] if isinstance(names, str) else [str(name) for name in names]
+    labels = class_names.lookup(names, classes)
+    if unknown := [name for name, label in zip(names, labels, strict=True) if label < 0]:
+        raise SettingsError(f"the model has no class {unknown[0]!r}; it has {', '.join(classes)}")
+    return labels

@@ -1,0 +1,18 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import batched_nms
+
+from roikit.detections import Detections
+from roikit.inference.overlaps import nms
+
+from support import random_boxes
+
+
+@given(st.integers(0, 10**6), st.integers(0, 200), st.sampled_from([15, 60, 1000]))
+def test_nms_on_a_grid_keeps_what_torchvision_s_does(seed, count, cell):
+    rng = np.random.default_rng(seed)
+    columns = random_boxes(rng, count), rng.random(count), rng.integers(0, 3, count)
+    expected = batched_nms(*map(torch.from_numpy, columns), 0.3)
+    assert nms(Detections(*columns), 0.3, cell).tolist() == expected.tolist()
