@@ -119,6 +119,8 @@ class HeadSettings:
     pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
     pool_samples: PositiveCount = 2  # sample points per side of a bin; crop max-pools them
     pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
+    # Where the PyTorch ports' RoIAlign samples a bin: once for each cell, or at its four corners.
+    align_points: Literal["fixed", "adaptive", "corners"] = "fixed"
     tail: Literal["mlp", "trunk"] = "mlp"  # the box head: two layers, or the trunk's last stage
     head_width: PositiveCount = option(1024, "units in the head's two hidden layers")
     second_width: Count = 0  # units in the second hidden layer, if different

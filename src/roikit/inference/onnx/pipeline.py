@@ -152,16 +152,24 @@ def _pool_rois(
 
 def _roi_align(level: Value, rois: Value, stride: int, settings: HeadSettings) -> Value:
     g, mode = rois.graph, "half_pixel" if settings.pool_aligned else "output_half_pixel"
-    return g.RoiAlign(
+    size, samples = settings.pool_size, settings.pool_samples
+    if settings.align_points == "adaptive":
+        rois, samples = rois - _TO_INCLUSIVE, 0
+    elif settings.align_points == "corners":  # they are the centres of a grid that is a bin larger
+        start, end = rois[:2], rois[2:] + float(stride - 1)
+        half_bin = (end - start) / float(2 * size)
+        rois, size, samples = g.Concat(start - half_bin, end + half_bin, axis=1), size + 1, 1
+    pooled = g.RoiAlign(
         level,
         rois,
         g.Expand(0, g.Shape(rois, end=1)),
-        output_height=settings.pool_size,
-        output_width=settings.pool_size,
-        sampling_ratio=settings.pool_samples,
+        output_height=size,
+        output_width=size,
+        sampling_ratio=samples,
         spatial_scale=1 / stride,
         coordinate_transformation_mode=mode,
     )
+    return g.AveragePool(pooled, kernel_shape=[2, 2]) if size > settings.pool_size else pooled
 
 
 def _roi_pool(level: Value, rois: Value, stride: int, settings: HeadSettings) -> Value:
