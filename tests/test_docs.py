@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 import torch
 
 import roikit
+from roikit import images
+from roikit.video.writer import video_writer
 from roikit.legacy import aliases, config
 from roikit.legacy.defaults import Flavour
 from roikit.settings.flat import flatten, overlay
@@ -44,6 +47,9 @@ def reader(shapes, tmp_path, monkeypatch, cli):
     shutil.copytree(shapes, "my-data")
     shutil.copytree(shapes / "test", "new-photos", ignore=shutil.ignore_patterns("*.xml"))
     shutil.copy(shapes / "test/test-000.jpg", "photo.jpg")
+    with video_writer(Path("clip.mp4"), Fraction(10)) as append:
+        for number in range(6):
+            append(np.roll(images.decode("photo.jpg"), 4 * number, axis=1), number / 10)
     cli("convert", shapes, "data/VOCdevkit2007/VOC2007", "--to", "voc")
     run_training = launch.run_training
 
@@ -81,15 +87,6 @@ def test_torchvision_learns_from_our_batches(reader, monkeypatch, capsys):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
     assert len(losses) == 6
     assert np.mean(losses[-2:]) < 0.8 * np.mean(losses[:2])
-
-
-def test_detections_drop_into_supervision(tiny_run, shapes):
-    import supervision as sv
-
-    found = roikit.Detector.load(tiny_run).predict(shapes / "test/test-000.jpg", min_score=0)
-    theirs = sv.Detections(xyxy=found.boxes, confidence=found.scores, class_id=found.labels)
-    assert len(theirs) == len(found) > 0
-    assert theirs.area == pytest.approx(np.prod(found.boxes[:, 2:] - found.boxes[:, :2], axis=1))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

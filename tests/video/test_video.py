@@ -83,7 +83,7 @@ def test_a_phone_s_video_is_upright(detector, tmp_path, degrees, is_mirrored):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {"codec": "mpeg4"})],
+    [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {"codec": "ffv1"})],
 )
 def test_a_clip_that_is_cut_short_gives_its_frames(detector, cli, tmp_path, name, options):
     clip = write_clip(tmp_path / name, **options)
@@ -144,12 +144,15 @@ def test_ctrl_c_ends_a_camera_s_video_and_keeps_it(detector, cli, tmp_path, monk
     clip, detect = write_clip(tmp_path / "clip.mkv"), detector.backend.detect
 
     def interrupted(images, suppression):
-        yield from (found for _, found in zip(range(5), detect(images, suppression), strict=False))
-        raise KeyboardInterrupt
+        for number, found in enumerate(detect(images, suppression)):
+            if number == 5:
+                raise KeyboardInterrupt
+            yield found
 
     monkeypatch.setattr(reader, "_open_camera", lambda number: av.open(clip))
     monkeypatch.setattr(detector.backend, "detect", interrupted)
-    status, out, _ = cli("predict", "model", 0, "--json", "--out", tmp_path / "seen.mp4")
+    status, out, err = cli("predict", "model", 0, "--json", "--out", tmp_path / "seen.mp4")
+    assert "5 frames" in err
     assert (status, [row["image"] for row in json.loads(out)]) == (0, ["camera 0"] * 5)
     with av.open(tmp_path / "seen.mp4") as container:
         assert len(list(container.decode(video=0))) == 5

@@ -128,11 +128,7 @@ class Detector:
             return _predict_video(pipeline, source)
         if track or every != 1:
             raise SettingsError("track and every are for a video or a camera")
-        if (
-            isinstance(source, ImageSource)
-            or not isinstance(source, Iterable)
-            or _is_tensor(source)
-        ):
+        if not isinstance(source, Iterable) or _is_one_image(source):
             return next(_predict_images(pipeline, [source], workers=0))
         if isinstance(source, list | tuple):
             return list(_predict_images(pipeline, source, workers=1))
@@ -157,9 +153,9 @@ def _predict_video(pipeline: Pipeline, source: StrPath | int) -> Iterator[Detect
     return results()
 
 
-def _is_tensor(source: object) -> bool:
-    """Whether this is another library's array, which is iterable but not over images."""
-    return hasattr(source, "__dlpack__")
+def _is_one_image(source: Iterable[Any]) -> bool:
+    """Whether this is text, bytes or any library's array: iterable, but not over images."""
+    return isinstance(source, str | bytes | bytearray) or hasattr(source, "__dlpack__")
 
 
 def _compute_settings(device: str, precision: Precision) -> ComputeSettings:

@@ -4,7 +4,7 @@ As in ByteTrack, a weak detection can keep a track alive but cannot start one.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,7 +58,8 @@ class Tracker:
         """
         detections = _one_per_object(detections)
         ids, labels = np.zeros(len(detections), np.int64), detections.labels.copy()
-        for key, row in sorted(self._step(detections).items(), key=lambda item: item[1]):
+        rows = self._step(detections)
+        for key, row in sorted(rows.items(), key=lambda item: item[1]):
             track = self._tracks.setdefault(key, _Track())
             if detections.scores[row] < self._min_score:
                 continue
@@ -68,7 +69,7 @@ class Tracker:
                 track.id = self._last_id = self._last_id + 1
             ids[row], labels[row] = track.id, track.label
         self._is_first_frame = False
-        self._forget_lost()
+        self._forget_lost(seen=rows)
         return replace(detections, labels=labels, ids=ids)[ids > 0]
 
     def _step(self, detections: Detections) -> dict[str, int]:
@@ -94,12 +95,11 @@ class Tracker:
         self._matched = {filters[index].id: int(row) for index, row in pairs}
         return pairs
 
-    def _forget_lost(self) -> None:
+    def _forget_lost(self, seen: Collection[str]) -> None:
         """Drop the tracks that motpy has given up, and the unconfirmed that went unseen."""
+        wanted = {key for key, track in self._tracks.items() if track.id or key in seen}
         self._filters.trackers = [
-            kalman
-            for kalman in self._filters.trackers
-            if kalman.id in self._tracks and (self._tracks[kalman.id].id or not kalman.staleness)
+            kalman for kalman in self._filters.trackers if kalman.id in wanted
         ]
         self._tracks = {kalman.id: self._tracks[kalman.id] for kalman in self._filters.trackers}
 
