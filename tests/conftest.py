@@ -13,6 +13,7 @@ from support import TINY
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 process.keep_freed_memory()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime themselves
 
 
 @pytest.fixture(scope="session", autouse=True)

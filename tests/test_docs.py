@@ -13,13 +13,13 @@ import torch
 
 import roikit
 from roikit import images
-from roikit.video.writer import video_writer
 from roikit.legacy import aliases, config
 from roikit.legacy.defaults import Flavour
 from roikit.settings.flat import flatten, overlay
 from roikit.settings.presets import PRESETS
 from roikit.settings.training import Settings
 from roikit.training import launch
+from roikit.video.writer import video_writer
 
 from support import TINY, write_text
 

@@ -71,9 +71,8 @@ def test_suspicious_labels_each_get_a_warning(check, tmp_path):
 
 def test_dark_16_bit_images(check, tmp_path):
     for name, max_value in {"dark": 4000, "full": 65000}.items():
-        Image.fromarray(np.linspace(0, max_value, 64 * 96).reshape(64, 96).astype(np.uint16)).save(
-            tmp_path / f"{name}.png"
-        )
+        values = np.random.default_rng(max_value).integers(0, max_value, (64, 96), np.uint16)
+        Image.fromarray(values).save(tmp_path / f"{name}.png")
         write_text(tmp_path / f"{name}.xml", voc_text([CAT]))
     (warning,) = check(tmp_path)["warnings"]
     assert (warning["kind"], warning["file"].endswith("dark.png")) == ("dark-16-bit", True)

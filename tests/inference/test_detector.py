@@ -10,6 +10,8 @@ import roikit
 from roikit import boxes
 from roikit.utils.archive import file_metadata, save_arrays
 
+from support import random_detector
+
 
 @pytest.fixture(scope="module")
 def detector(tiny_run):
@@ -118,3 +120,22 @@ def test_results_draw_and_tabulate_themselves(detector, shapes):
     theirs = result.to_supervision()
     assert theirs["class_name"].tolist() == result.names
     assert len(result[:0].to_supervision()) == 0
+
+
+def test_a_model_with_changed_bytes_is_refused(tiny_run, tmp_path):
+    data = bytearray((tiny_run / "model.safetensors").read_bytes())
+    data[len(data) // 2] ^= 1
+    (tmp_path / "model.safetensors").write_bytes(data)
+    with pytest.raises(roikit.DataError, match="checksum"):
+        roikit.Detector.load(tmp_path)
+
+
+def test_a_model_without_a_checksum_is_refused_if_a_megabyte_is_zeroed(tmp_path):
+    file = tmp_path / "model.safetensors"
+    random_detector("fast", trunk="test_resnet", head_width=512).save(file)
+    data = file.read_bytes().replace(b"checksum", b"whatever")
+    file.write_bytes(data)
+    assert roikit.Detector.load(file).classes == ("cat", "dog")
+    file.write_bytes(data[: -(2**20) - 99] + bytes(2**20) + data[-99:])
+    with pytest.raises(roikit.DataError, match="zeros"):
+        roikit.Detector.load(file)

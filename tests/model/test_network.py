@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision.ops import batched_nms
 
 from roikit.model.backbone import necks
 from roikit.model.backbone.trunks import build_trunk
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.features import Features
+from roikit.model.nms import grouped_nms
 from roikit.model.rpn import Rpn
 from roikit.model.structures import GroundTruth
 from roikit.runtime.compute import Compute, cpu_has_bfloat16
@@ -111,3 +114,39 @@ def test_a_fused_pyramid_equals_the_plain_one_in_value_and_gradient(monkeypatch)
     fused = outcome()
     monkeypatch.setattr(necks, "_fusing_is_faster", lambda *_: False)
     torch.testing.assert_close(fused, outcome())
+
+
+class HostReads(TorchDispatchMode):
+    """Counts the operators whose results a GPU would have to be waited for."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.__name__.partition(".")[0]
+        is_masked = name == "index" and any(getattr(i, "dtype", 0) == torch.bool for i in args[1])
+        self.count += is_masked or name in ("nonzero", "_local_scalar_dense", "nms")
+        return operator(*args, **kwargs or {})
+
+
+def test_only_nms_waits_for_the_device_once_for_each_image():
+    network = small_network(anchors_inside_only=True, train_candidates=50)
+    counts = []
+    for size in (1, 4):
+        truth = [ground_truth([(5, 5, 40, 40)], [(50, 20, 90, 60)]) for _ in range(size)]
+        with HostReads() as reads:
+            network(noise(size), [(64, 96)] * size, truth)
+        counts.append(reads.count)
+    assert counts[1] - counts[0] == 3
+
+
+def test_nms_of_very_many_boxes_keeps_the_same_ones():
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 400, (13_000, 2))
+    boxes = torch.tensor(np.hstack([corners, corners + rng.uniform(20, 60, corners.shape)])).float()
+    arguments = (
+        boxes,
+        torch.tensor(rng.permutation(13_000)).float(),
+        torch.zeros(13_000).long(),
+        0.5,
+    )
+    assert torch.equal(grouped_nms(*arguments), batched_nms(*arguments))

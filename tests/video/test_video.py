@@ -19,6 +19,7 @@ class BrightPatches:
     """A backend that detects each bright patch."""
 
     classes, min_score, suppression = ("patch",), 0.5, Suppression(0.5, 100)
+    pixel_range = ()
 
     def detect(self, images, suppression):
         for pixels in images:

@@ -7,13 +7,14 @@ import numpy as np
 from roikit.images.decoding import decode
 from roikit.images.resizing import downsample, fitted_size
 from roikit.roidb import RoiDB
+from roikit.settings.data import BatchSettings
 
 
 class ImageCache:
     """A dataset's images by row. Every epoch reads them all, so eviction would gain no hits."""
 
-    def __init__(self, db: RoiDB, short_side: int, max_size: int, capacity_bytes: int) -> None:
-        self._db, self._short_side, self._max_size = db, short_side, max_size
+    def __init__(self, db: RoiDB, settings: BatchSettings, capacity_bytes: int) -> None:
+        self._db, self._settings = db, settings
         self._free_bytes = capacity_bytes
         self._images: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
@@ -22,8 +23,9 @@ class ImageCache:
         """The (h, w, 3) uint8 image, the same whether it was cached or not."""
         if row in self._images:
             return self._images[row]
-        size = fitted_size(self._db.size_of(row), self._short_side, self._max_size)
-        image = downsample(decode(self._db.paths[row], min_size=size), size)
+        settings = self._settings
+        size = fitted_size(self._db.size_of(row), max(settings.scales), settings.max_size)
+        image = downsample(decode(self._db.paths[row], size, settings.pixel_range), size)
         with self._lock:
             if image.nbytes <= self._free_bytes:
                 self._free_bytes -= image.nbytes
@@ -32,4 +34,4 @@ class ImageCache:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Pickles as an empty cache, for another process."""
-        return ImageCache, (self._db, self._short_side, self._max_size, self._free_bytes)
+        return ImageCache, (self._db, self._settings, self._free_bytes)

@@ -13,10 +13,12 @@ from roikit.batches.order import ImageOrder
 from roikit.batches.roi_sampler import RoiSampler
 from roikit.batches.transform import Transform
 from roikit.errors import RoikitError, SettingsError
+from roikit.images import fitted_pixel_range
 from roikit.roidb import RoiDB
 from roikit.settings.data import BatchSettings
 from roikit.settings.flat import apply
 from roikit.settings.model import RoiSettings
+from roikit.utils import limits
 from roikit.utils.rng import Purpose, seeded_rng
 from roikit.utils.threads import prefetch
 
@@ -72,6 +74,10 @@ class Batches:
     ) -> None:
         if min(seed, workers, cache_mb) < 0:
             raise SettingsError("seed, workers and cache_mb cannot be negative")
+        if workers > limits.WORKERS:
+            raise SettingsError(f"there can be at most {limits.WORKERS} workers, not {workers}")
+        if "pixel_range" not in settings:
+            settings["pixel_range"] = fitted_pixel_range(db.paths)
         sections = apply(_AcceptedSettings(), {"batch_size": batch_size, **settings})
         self._db, self._seed, self._workers = db, seed, workers
         self._settings = sections.batches
@@ -82,8 +88,12 @@ class Batches:
         if len(self._rows) == 0:
             raise RoikitError("there are no usable images to make batches of")
         self._order = ImageOrder(db.sizes[self._rows], self._settings, seed)
-        largest_scale, max_size = max(self._settings.scales), self._settings.max_size
-        self._images = ImageCache(db, largest_scale, max_size, cache_mb * 2**20)
+        self._images = ImageCache(db, self._settings, cache_mb * 2**20)
+
+    @property
+    def pixel_range(self) -> tuple[float, ...]:
+        """The values of deep images that become black and white; () if there are none."""
+        return self._settings.pixel_range
 
     @property
     def target_means(self) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from roikit import images
 from roikit.errors import DataError, Problem
+from roikit.images import depth
 from roikit.roidb import RoiDB
 from roikit.roidb.provenance import digest
 from roikit.utils import cache
@@ -18,7 +19,6 @@ from roikit.utils.threads import prefetch
 
 THUMBNAIL_SIDE = 16
 _MIN_CHUNKS, _MAX_CHUNK_SIZE = 64, 64
-_NEARLY_BLACK = 16  # of 255; twelve bits in a 16-bit file stay below it
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,15 @@ def _decode_all(db: RoiDB) -> cache.CacheEntry:
     """A cache entry of the errors and warnings, and each image's digest and thumbnail."""
     good, digests = np.zeros(len(db), bool), np.zeros(len(db), np.int64)
     thumbnails = np.zeros((len(db), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
+    pixel_range = images.fitted_pixel_range(db.paths)
 
     def decode(row: int) -> Problem | None:
         path, (width, height) = db.paths[row], db.size_of(row)
         try:
-            pixels = images.decode(path, min_size=(4 * THUMBNAIL_SIDE,) * 2)
+            pixels = images.decode(path, (4 * THUMBNAIL_SIDE,) * 2, pixel_range=None)
             digests[row], thumbnails[row] = digest(path), _thumbnail(pixels, width, height)
             good[row] = True
-            return _dark_16_bit_warning(path, pixels)
+            return _collapse_warning(path, pixel_range) if pixel_range else None
         except DataError as error:
             return error.problems[0]
 
@@ -91,8 +92,10 @@ def _thumbnail(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, extent))
 
 
-def _dark_16_bit_warning(path: str, pixels: np.ndarray) -> Problem | None:
-    if (pixels[::4, ::4] >= _NEARLY_BLACK).mean() > 0.01 or not images.has_16_bits(path):
+def _collapse_warning(path: str, pixel_range: images.PixelRange) -> Problem | None:
+    values = images.read_deep_values(path)
+    if values is None or not depth.has_collapsed(values, depth.to_8_bits(values, pixel_range)):
         return None
-    message = "it uses little of its 16-bit range, so it comes out nearly black; rescale it"
+    scale = "{:g} to {:g}".format(*pixel_range)
+    message = f"it uses little of the dataset's range, {scale}, so it keeps only a few greys"
     return Problem("dark-16-bit", path, message)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from roikit import __version__
-from roikit.cli.process import keep_freed_memory
+from roikit.cli import process
 from roikit.errors import RoikitError, SettingsError
 
 # Each is a module of this package, with the functions `add_arguments` and `run`.
@@ -21,17 +21,22 @@ COMMANDS = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 on success, 1 for bad data or a failed run, 2 for bad usage."""
     started = time.monotonic()
+    process.share_cores()
     args = _build_parser().parse_args(arguments)
     args.started = started
-    keep_freed_memory()
+    process.keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows console or a pipe may lack the letters of a file's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(args.run(args) or 0)
+        with process.unwinding_on_sigterm():
+            return int(args.run(args) or 0)
     except (RoikitError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 1
+    except MemoryError:
+        print("error: the machine ran out of memory; try fewer or smaller images", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

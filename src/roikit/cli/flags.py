@@ -1,7 +1,7 @@
 """Flags derived from the settings' dataclasses, so that nothing is declared twice."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import Field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
@@ -86,6 +86,15 @@ def positive_int(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is less than 1")
     return int(text)
+
+
+def count_up_to(limit: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if positive_int(text) > limit:
+            raise argparse.ArgumentTypeError(f"{text} is more than the limit of {limit:,}")
+        return int(text)
+
+    return count
 
 
 def _given_values(args: argparse.Namespace, settings: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from roikit.cli import flags
 from roikit.errors import SettingsError
 from roikit.settings.data import SourceSettings
 from roikit.settings.training import ComputeSettings
+from roikit.utils import limits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", help="by default every image, so one file serves all splits")
     count_help = "per image; by default 2000"
     parser.add_argument(
-        "--count", type=flags.positive_int, default=2000, metavar="N", help=count_help
+        "--count",
+        type=flags.count_up_to(limits.PROPOSALS_PER_IMAGE),
+        default=2000,
+        metavar="N",
+        help=count_help,
     )
     parser.add_argument("--json", action="store_true", help="print the recall as JSON")
     flags.add_settings(parser, SourceSettings())
@@ -29,15 +34,15 @@ def run(args: argparse.Namespace) -> None:
     from roikit.datasets import open_dataset
     from roikit.inference.sharded import ShardedPredictor
     from roikit.metrics import proposal_recall
-    from roikit.roidb import proposal_file, proposal_sources
+    from roikit.roidb import proposal_sources
     from roikit.runtime.process_group import join_process_group
+    from roikit.utils import outputs
     from roikit.utils.console import warn_about
 
     out, source = Path(args.out), flags.read_settings(args, SourceSettings())
     if out.suffix.lower() in proposal_sources.CLASSIC_READERS:
         raise SettingsError(f"{out.suffix} is read as the originals' format; use .safetensors")
-    if out.exists():
-        proposal_file.verify(out)  # only earlier proposals are replaced
+    outputs.check_output(out, outputs.PROPOSALS)
     db = scan(open_dataset(args.data, source).load(args.split), source.skip_bad).db
     detector = flags.load_detector(args)
     with join_process_group(detector.predictor.compute.device) as group:

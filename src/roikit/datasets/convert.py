@@ -14,11 +14,11 @@ from roikit.datasets.dataset import Dataset
 from roikit.datasets.discovery.finder import fold_case
 from roikit.datasets.discovery.splits import canonical_split
 from roikit.datasets.formats import writable_format
-from roikit.errors import DataError
 from roikit.roidb import RoiDB
 from roikit.settings.data import OutputFormat
 from roikit.utils.console import track
 from roikit.utils.files import as_file_name
+from roikit.utils.outputs import atomic_folder
 
 _NO_SPLIT = "other"  # stands for the images that are in no split
 
@@ -42,18 +42,17 @@ def load_splits(dataset: Dataset, split: str | None) -> dict[str, RoiDB]:
 def convert(splits: Mapping[str, RoiDB], out: Path, to: OutputFormat) -> list[str]:
     """Copy the images to `out` and write their labels. Returns notes on what changed."""
     writer = writable_format(to)
-    if out.exists() and any(out.iterdir()):
-        raise DataError.of("not-empty", out, "this folder is not empty; choose a new one")
     file_names = _unique_file_names(path for db in splits.values() for path in db.paths)
-    copies = {}
-    for split, db in splits.items():
-        subfolder = "" if list(splits) == [_NO_SPLIT] else split
-        folder = out / writer.IMAGE_FOLDER.format(split=subfolder)
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in track(db.paths, "Copying images"):
-            shutil.copyfile(path, folder / file_names[path])
-        copies[subfolder] = replace(db, paths=tuple(file_names[path] for path in db.paths))
-    writer.write_dataset(copies, out)
+    with atomic_folder(out) as root:
+        copies = {}
+        for split, db in splits.items():
+            subfolder = "" if list(splits) == [_NO_SPLIT] else split
+            folder = root / writer.IMAGE_FOLDER.format(split=subfolder)
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in track(db.paths, "Copying images"):
+                shutil.copyfile(path, folder / file_names[path])
+            copies[subfolder] = replace(db, paths=tuple(file_names[path] for path in db.paths))
+        writer.write_dataset(copies, root)
 
     first, *others = splits.values()
     whole = sum(others, first)

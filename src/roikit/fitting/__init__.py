@@ -89,4 +89,6 @@ def describe(settings: Settings) -> str:
     if backbone.transformer:
         trunk = "frozen" if backbone.is_trunk_frozen else "training"
         parts += [f"token stride {backbone.token_stride}", f"the trunk {trunk}"]
+    if model.input.pixel_range:
+        parts += ["pixel range {:g} to {:g}".format(*model.input.pixel_range)]
     return ", ".join([*parts, f"anchor sizes {sizes}", f"ratios {ratios}"])

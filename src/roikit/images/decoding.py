@@ -3,26 +3,34 @@
 import io
 import math
 import os
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from roikit.errors import DataError
+from roikit.images import depth
+from roikit.images.depth import PixelRange
 from roikit.images.orientation import Orientation
 from roikit.images.resizing import Size
-from roikit.utils import limits
-from roikit.utils.files import StrPath, atomic_write, unreadable_error
+from roikit.utils import limits, outputs
+from roikit.utils.console import warn
+from roikit.utils.files import StrPath, unreadable_error
+from roikit.utils.outputs import atomic_write
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".jp2", ".ppm", ".pgm", ".pnm"),
 )
+DRAWING_SUFFIX = ".detections.jpg"
 _FORMATS = (
     *("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF"),
     *("AVIF", "JPEG2000", "QOI", "PCX", "TGA"),
@@ -59,6 +67,7 @@ _EXIF_ORIENTATIONS = {
 _LOST_PIXEL_MESSAGES = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 
 _SMALL_FILE_BYTES = 2**19
+_RANGE_SAMPLE_IMAGES = 100
 
 # Our pixel limit, which is below Pillow's hard limit, replaces its warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
@@ -89,27 +98,54 @@ def read_header(path: StrPath) -> Header:
         return _header_of(image)
 
 
-def has_16_bits(path: StrPath) -> bool:
+def read_deep_values(path: StrPath) -> np.ndarray | None:
+    """The (H, W) or (H, W, 3) values of a 16-bit or floating-point image, as stored; else None."""
     with _open_image(path) as image:
-        # Pillow opens 16-bit colour as plain RGB; only its decoder's arguments tell.
-        return image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in image.tile)
+        return _deep_values(image, Path(path).read_bytes)
 
 
-def decode(path: StrPath, min_size: Size | None = None) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, upright. A large JPEG may be downscaled, but not below `min_size`."""
+def fitted_pixel_range(paths: Sequence[StrPath]) -> tuple[float, ...]:
+    """The range that suits the deep images among these, going by a sample; () if there are none."""
+
+    def readable_values(path: StrPath) -> np.ndarray | None:
+        with suppress(DataError):  # whoever needs its pixels reports it
+            return read_deep_values(path)
+        return None
+
+    sample = map(readable_values, paths[:: len(paths) // _RANGE_SAMPLE_IMAGES + 1])
+    return depth.fitted_range(values for values in sample if values is not None)
+
+
+def decode(
+    path: StrPath, min_size: Size | None = None, pixel_range: PixelRange | None = ()
+) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, upright. A large JPEG may be downscaled, but not below `min_size`.
+
+    A deep image is scaled by `pixel_range`; with None by its own, as suits a thumbnail.
+    """
     if (pixels := _decode_simple_jpeg(path, min_size)) is not None:
         return pixels
-    return _decode_any(path, None, min_size)
+    with _open_image(path) as image:
+        return _upright_rgb(image, Path(path).read_bytes, min_size, pixel_range)
 
 
-def decode_bytes(data: bytes, name: str = "the image") -> np.ndarray:
+def decode_bytes(data: bytes, name: str = "the image", pixel_range: PixelRange = ()) -> np.ndarray:
     """What `decode` gives for a file with this content. Errors call it by `name`."""
-    return _decode_any(name, data, None)
+    with _open_image(name, data) as image:
+        return _upright_rgb(image, lambda: data, None, pixel_range)
 
 
-def from_pil(image: Image.Image) -> np.ndarray:
+def from_pil(image: Image.Image, pixel_range: PixelRange = ()) -> np.ndarray:
     """(H, W, 3) uint8 RGB, upright."""
-    return _header_of(image).upright_pixels(_to_rgb(image))
+    return _upright_rgb(image, None, None, pixel_range)
+
+
+def scale_deep_values(values: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
+    """(H, W, 3) uint8 from (H, W) or (H, W, C) values, with a warning if the range is unfit."""
+    pixels = depth.to_8_bits(values, pixel_range)
+    if depth.has_collapsed(values, pixels):
+        _warn_about_collapse(tuple(pixel_range))
+    return pixels
 
 
 def save(path: StrPath, pixels: np.ndarray) -> None:
@@ -117,14 +153,55 @@ def save(path: StrPath, pixels: np.ndarray) -> None:
         Image.fromarray(pixels).save(scratch, quality=92)
 
 
-def _decode_any(path: StrPath, data: bytes | None, min_size: Size | None) -> np.ndarray:
-    with _open_image(path, data) as image:
-        header = _header_of(image)
-        if header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
-            pixels = _decode_jpeg(data or Path(path).read_bytes(), header, min_size)
-        else:
-            pixels = _to_rgb(image)
-    return header.upright_pixels(pixels)
+def save_drawing(path: StrPath, pixels: np.ndarray) -> None:
+    """Write a JPEG or PNG that is marked as roikit's, over no other picture."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Comment", outputs.MARK)
+    with atomic_write(path, outputs.PICTURE) as scratch:
+        image_format = "PNG" if os.fspath(path).lower().endswith(".png") else "JPEG"
+        Image.fromarray(pixels).save(
+            scratch, image_format, quality=92, comment=outputs.MARK, pnginfo=text
+        )
+
+
+def _upright_rgb(
+    image: Image.Image,
+    read_file: Callable[[], bytes] | None,
+    min_size: Size | None,
+    pixel_range: PixelRange | None,
+) -> np.ndarray:
+    header = _header_of(image)
+    if read_file and header.mode in ("RGB", "L") and image.format in ("JPEG", "MPO"):
+        return header.upright_pixels(_decode_jpeg(read_file(), header, min_size))
+    values = _deep_values(image, read_file)
+    if values is None:
+        return header.upright_pixels(_to_rgb(image))
+    if pixel_range is None:
+        own_range = depth.fitted_range([values]) or (0, 1)
+        return header.upright_pixels(depth.to_8_bits(values, own_range))
+    return header.upright_pixels(scale_deep_values(values, pixel_range))
+
+
+def _deep_values(image: Image.Image, read_file: Callable[[], bytes] | None) -> np.ndarray | None:
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    # Pillow keeps the top byte of 16-bit colour, and only its decoder's arguments tell.
+    is_deep_colour = any(
+        re.search(r";16[BLN]", str(tile[3])) for tile in getattr(image, "tile", ())
+    )
+    if not (read_file and is_deep_colour):
+        return None
+    values = cv2.imdecode(np.frombuffer(read_file(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError("it is damaged or cut short")
+    return values[..., 2::-1] if values.ndim == 3 else values
+
+
+@cache
+def _warn_about_collapse(pixel_range: tuple[float, ...]) -> None:
+    low, high = pixel_range or (0, 65535)
+    scaling = f"scaled from {low:g} to {high:g}, some 16-bit or float images keep only a few greys"
+    warn(f"{scaling}; a model that is trained on them fits its pixel_range to them")
 
 
 @contextmanager
@@ -152,8 +229,11 @@ def _open_image(path: StrPath, data: bytes | None = None) -> Iterator[ImageFile.
 
 def _why_unknown(path: StrPath, data: bytes | None) -> str:
     with open(path, "rb") if data is None else io.BytesIO(data) as file:
-        is_heic = file.read(12)[4:].startswith(_HEIC_BRANDS)  # phones also call these .jpg
+        start = file.read(12)
+    is_heic = start[4:].startswith(_HEIC_BRANDS)  # phones also call these .jpg
     kind = "HEIC" if is_heic else _UNSUPPORTED.get(os.path.splitext(path)[1].lower())
+    if kind is None and start.startswith((b"II*\0", b"MM\0*")):
+        return "this TIFF is damaged, or has other pixels than 8 or 16 bits or one 32-bit channel"
     if kind is None:
         return "not an image"
     return f"{kind} is not supported; convert it to a JPEG or PNG with the same stem"
@@ -202,10 +282,6 @@ def _decode_jpeg(data: bytes, header: Header, min_size: Size | None) -> np.ndarr
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode == "P":
         image = image.convert("RGBA")
     return np.array(image.convert("RGB"))

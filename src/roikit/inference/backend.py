@@ -28,6 +28,8 @@ class Backend(Protocol):
     @property
     def provenance(self) -> Provenance: ...
     @property
+    def pixel_range(self) -> tuple[float, ...]: ...
+    @property
     def suppression(self) -> Suppression:
         """The model's own."""
 

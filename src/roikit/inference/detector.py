@@ -138,7 +138,8 @@ class Detector:
 def _predict_images(
     pipeline: Pipeline, sources: Iterable[Any], workers: int
 ) -> Iterator[Detections]:
-    images = prefetch(lambda image: (image, image.pixels()), map(StillImage, sources), workers)
+    stills = (StillImage(source, pipeline.backend.pixel_range) for source in sources)
+    images = prefetch(lambda image: (image, image.pixels()), stills, workers)
     return (prediction.detections for prediction in pipeline.predict(images))
 
 

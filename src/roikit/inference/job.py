@@ -21,8 +21,11 @@ from roikit.inference.pipeline import Pipeline, Prediction, PredictOptions
 from roikit.inference.sources import ANNOTATED_VIDEO_SUFFIX, StillImage, files_in
 from roikit.settings.data import OutputFormat
 from roikit.utils.console import say, track
+from roikit.utils.outputs import COUNTS, DETECTIONS, VIDEO, check_output
 from roikit.utils.threads import prefetch
 from roikit.viz.drawing import draw_detections
+
+_DETECTIONS_NAME = "detections.json"
 
 
 def find_inputs(sources: Sequence[str]) -> list[Input]:
@@ -71,6 +74,20 @@ class Destinations:
                 raise SettingsError(f"--out {self.out} suits one video alone; name a folder")
             if self.out.suffix.lower() != ".mp4":
                 raise SettingsError(f"the annotated video is an .mp4 file, unlike {self.out}")
+        self._check_nothing_is_lost(inputs)
+
+    def _check_nothing_is_lost(self, inputs: Sequence[Input]) -> None:
+        files = [source.name for source in inputs]
+        if self.csv:
+            check_output(self.csv, COUNTS, files)
+        if self.out and not self.is_one_video:
+            if self.out.exists() and not self.out.is_dir():
+                raise DataError.of("not-empty", self.out, "this is a file; --out names a folder")
+            if not self.labels:
+                check_output(self.out / _DETECTIONS_NAME, DETECTIONS)
+        for source in inputs:
+            if video.is_video(source.source) and (path := self.video_path(source)):
+                check_output(path, VIDEO, files)
 
 
 class PredictJob:
@@ -121,7 +138,7 @@ class PredictJob:
             paths = [image.relative_path for image in stills]
             writers += [outputs.label_writer(to.out, to.labels, classes, paths)] if paths else []
         elif to.out and not to.is_one_video:
-            writers.append(outputs.json_file_writer(to.out / "detections.json"))
+            writers.append(outputs.json_file_writer(to.out / _DETECTIONS_NAME))
         if to.json:
             writers.append(outputs.json_writer(sys.stdout))
         self._writers = list(map(stack.enter_context, writers))
@@ -133,14 +150,15 @@ class PredictJob:
         self, pipeline: Pipeline, stills: list[Input], title: str
     ) -> Iterator[tuple[Input, Prediction]]:
         by_path = {Path(image.name): image for image in stills}
+        pixel_range = pipeline.backend.pixel_range
 
         def decoded() -> Iterator[tuple[StillImage, np.ndarray]]:
-            attempts = prefetch(_try_decoding, by_path, workers=1)
+            attempts = prefetch(partial(_try_decoding, pixel_range), by_path, workers=1)
             for path, pixels in zip(track(by_path, title), attempts, strict=True):
                 if isinstance(pixels, DataError):
                     self._report(pixels)
                 else:
-                    yield StillImage(path), pixels
+                    yield StillImage(path, pixel_range), pixels
 
         for prediction in pipeline.predict(decoded()):
             assert prediction.detections.path is not None
@@ -199,9 +217,9 @@ class PredictJob:
         self.num_failed += 1
 
 
-def _try_decoding(path: Path) -> np.ndarray | DataError:
+def _try_decoding(pixel_range: images.PixelRange, path: Path) -> np.ndarray | DataError:
     try:
-        return images.decode(path)
+        return images.decode(path, pixel_range=pixel_range)
     except DataError as error:
         return error
 

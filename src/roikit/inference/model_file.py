@@ -1,6 +1,7 @@
 """The model file: weights, classes and settings in one safetensors file (docs/files.md)."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from roikit.roidb.provenance import Provenance
 from roikit.settings.flat import apply, flatten
 from roikit.settings.model import ModelSettings
 from roikit.utils.archive import file_metadata, read_metadata
-from roikit.utils.files import StrPath, atomic_write
+from roikit.utils.files import StrPath, check_not_zeroed
+from roikit.utils.outputs import Kind, atomic_write
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
@@ -40,7 +42,7 @@ class Model:
             if part not in self.trained:
                 raise RoikitError(_UNTRAINED_MESSAGES[part])
 
-    def save(self, path: StrPath) -> None:
+    def save(self, path: StrPath, kind: Kind | None = None) -> None:
         state = self.network.state_dict()
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         for name, digests in vars(self.provenance).items():
@@ -50,8 +52,9 @@ class Model:
             "min_score": self.min_score,
             "trained": self.trained,
             "settings": flatten(self.network.settings),
+            "checksum": checksum(tensors),
         }
-        with atomic_write(path) as temporary:
+        with atomic_write(path, kind) as temporary:
             safetensors.torch.save_file(
                 tensors, temporary, file_metadata("model", VERSION, metadata)
             )
@@ -61,7 +64,11 @@ class Model:
         """Read a model file, or the run folder that holds one."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
         metadata = read_metadata(file, "model", VERSION)
-        tensors = safetensors.torch.load_file(file)
+        tensors = safetensors.torch.load(file.read_bytes())  # Windows cannot replace a mapped file
+        if "checksum" not in metadata:  # as in the first release's files
+            check_not_zeroed(file)
+        elif checksum(tensors) != metadata["checksum"]:
+            raise DataError.of("bad-file", file, "the model is damaged: its checksum is wrong")
         try:
             digests = {key: tensors.pop(f"provenance.{key}").numpy() for key in vars(Provenance())}
             settings = apply(ModelSettings(), metadata["settings"])
@@ -73,6 +80,14 @@ class Model:
         except (SettingsError, RuntimeError, KeyError) as error:
             message = f"the model is damaged, or comes from a newer roikit: {error}"
             raise DataError.of("bad-file", file, message) from None
+
+
+def checksum(tensors: Mapping[str, torch.Tensor]) -> int:
+    """The CRC-32 of contiguous CPU tensors, in the order of their names."""
+    crc = 0
+    for name in sorted(name for name in tensors if tensors[name].numel()):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return crc
 
 
 def checked_class_names(given: Sequence[str], count: int) -> tuple[str, ...]:

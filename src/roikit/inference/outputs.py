@@ -12,10 +12,9 @@ from roikit import images
 from roikit.datasets.formats import writable_format
 from roikit.detections import Detections
 from roikit.inference.pipeline import Prediction
-from roikit.inference.sources import VISUALISATION_SUFFIX
 from roikit.roidb import Objects
 from roikit.settings.data import OutputFormat
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import COUNTS, DETECTIONS, atomic_write
 from roikit.viz.drawing import draw_detections
 
 
@@ -36,7 +35,7 @@ CountWriter = Callable[[Input, Counter[str], Detections | None], None]
 
 def save_visualisation(out: Path, image: Input, prediction: Prediction) -> None:
     drawn = draw_detections(prediction.pixels, prediction.detections)
-    images.save(out / f"{image.relative_path}{VISUALISATION_SUFFIX}", drawn)
+    images.save(out / f"{image.relative_path}{images.DRAWING_SUFFIX}", drawn)
 
 
 def json_row(name: str, size: images.Size, detections: Detections) -> dict[str, Any]:
@@ -74,7 +73,7 @@ def json_writer(stream: TextIO) -> Iterator[OutputWriter]:
 @contextmanager
 def json_file_writer(path: Path) -> Iterator[OutputWriter]:
     with (
-        atomic_write(path) as temporary,
+        atomic_write(path, DETECTIONS) as temporary,
         temporary.open("w", encoding="utf-8") as stream,
         json_writer(stream) as append,
     ):
@@ -86,7 +85,7 @@ def csv_writer(path: Path, classes: Sequence[str], by_frame: bool) -> Iterator[C
     """Yield a function that appends a row of counts by class, for an input or one of its frames."""
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     with (
-        atomic_write(path) as temporary,
+        atomic_write(path, COUNTS) as temporary,
         temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream,
     ):
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)

@@ -19,6 +19,8 @@ from roikit.model.structures import ImageSizes
 from roikit.roidb import RoiDB
 from roikit.roidb.provenance import Provenance
 from roikit.runtime.compute import Compute
+from roikit.runtime.memory import DETECTION_ADVICE, out_of_memory_advice
+from roikit.utils import outputs
 from roikit.utils.console import track
 from roikit.utils.files import StrPath
 from roikit.utils.threads import prefetch
@@ -64,6 +66,10 @@ class Predictor:
         return self.model.min_score
 
     @property
+    def pixel_range(self) -> tuple[float, ...]:
+        return self.network.settings.input.pixel_range
+
+    @property
     def suppression(self) -> Suppression:
         head = self.network.settings.head
         return Suppression(head.nms_iou, head.max_detections)
@@ -72,7 +78,7 @@ class Predictor:
         return str(self.compute)
 
     def save(self, path: StrPath) -> None:
-        self.model.save(path)
+        self.model.save(path, outputs.MODEL)
 
     def detect(
         self, images: Iterable[np.ndarray], suppression: Suppression
@@ -109,7 +115,7 @@ class Predictor:
     def inference_mode(self, *parts: str) -> Iterator[FasterRCNN]:
         """Yield the network, ready to run. `parts` ("rpn", "head") must have been trained."""
         self.model.require(*parts)
-        with torch.no_grad(), self.compute.autocast():
+        with torch.no_grad(), self.compute.autocast(), out_of_memory_advice(DETECTION_ADVICE):
             yield self.network.eval()
 
     def _resize(self, pixels: np.ndarray) -> _ResizedImage:
@@ -118,8 +124,10 @@ class Predictor:
         return _ResizedImage(images.resize(pixels, input_size), size)
 
     def _resize_with_progress(self, paths: Sequence[str], title: str) -> Iterable[_ResizedImage]:
-        resized = prefetch(lambda path: self._resize(images.decode(path)), paths, workers=1)
-        return track(resized, title, len(paths))
+        def load(path: str) -> _ResizedImage:
+            return self._resize(images.decode(path, pixel_range=self.pixel_range))
+
+        return track(prefetch(load, paths, workers=1), title, len(paths))
 
     def _detect_batch(
         self, batch: list[_ResizedImage], suppression: Suppression, stored: np.ndarray | None = None

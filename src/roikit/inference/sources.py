@@ -16,7 +16,7 @@ from roikit.utils.files import StrPath
 
 ImageSource = StrPath | bytes | bytearray | np.ndarray | Image.Image
 
-VISUALISATION_SUFFIX, ANNOTATED_VIDEO_SUFFIX = ".detections.jpg", ".detections.mp4"
+ANNOTATED_VIDEO_SUFFIX = ".detections.mp4"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class StillImage:
     """An image as the caller gave it. A file is decoded whenever its pixels are wanted."""
 
     given: ImageSource = field(repr=False)
+    pixel_range: images.PixelRange = ()
     frame: None = None
     time: None = None
 
@@ -37,14 +38,17 @@ class StillImage:
         if isinstance(given, str | os.PathLike):
             if os.path.isdir(given) or video.is_video(given):
                 raise TypeError(f"{given} is no image; give a folder or a video by itself")
-            return images.decode(given)
+            return images.decode(given, pixel_range=self.pixel_range)
         if isinstance(given, bytes | bytearray):
-            return images.decode_bytes(bytes(given))
+            return images.decode_bytes(bytes(given), pixel_range=self.pixel_range)
         if isinstance(given, Image.Image):
-            return images.from_pil(given)
+            return images.from_pil(given, self.pixel_range)
         if not isinstance(given, np.ndarray):
             kind = type(given).__name__
             raise TypeError(f"expected a path, bytes, an array or a PIL image, not {kind}")
+        is_deep = given.dtype.kind in "uif" and given.dtype != np.uint8 and given.size > 0
+        if is_deep and self.pixel_range and given.ndim > 1 and given.shape[2:] in ((), (1,), (3,)):
+            return images.scale_deep_values(given, self.pixel_range)
         if given.dtype != np.uint8 or given.shape[2:] != (3,) or given.size == 0:
             actual = f"{given.dtype} of shape {given.shape}"
             raise ValueError(f"expected uint8 RGB pixels of shape (H, W, 3), not {actual}")
@@ -58,7 +62,7 @@ def files_in(folder: Path) -> list[Path]:
 
     def find(suffixes: tuple[str, ...]) -> list[Path]:
         files = (file for subfolder in folders for file in tree.files(subfolder, suffixes))
-        drawings = (VISUALISATION_SUFFIX, ANNOTATED_VIDEO_SUFFIX)
+        drawings = (images.DRAWING_SUFFIX, ANNOTATED_VIDEO_SUFFIX)
         return [file for file in files if not file.name.endswith(drawings)]
 
     videos = find(video.SUFFIXES)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from roikit import boxes
+from roikit import boxes, overlaps
 from roikit.detections import Detections
 from roikit.images import Size
-from roikit.inference.overlaps import nms, overlapping_pairs
 
 _MIN_OVERLAP = 0.25  # of a tile's side
 _EDGE_MARGIN = 0.01  # of a tile's side; a box this near to an edge may be truncated by it
@@ -43,15 +42,15 @@ def merge(
     # Whatever is narrower than the overlap lies whole in some tile, which sees it best.
     redundant = np.where(window_index == 0, narrow.all(axis=1), (at_seam & narrow).any(axis=1))
     detections, truncated = detections[~redundant], at_seam.any(axis=1)[~redundant]
-    kept = detections[~_is_fragment(detections, truncated, tile)]
-    return kept[nms(kept, nms_iou, cell=tile / 2)]
+    kept = detections[~_is_fragment(detections, truncated)]
+    return kept[overlaps.nms(kept.boxes, kept.scores, kept.labels, nms_iou)]
 
 
-def _is_fragment(detections: Detections, truncated: np.ndarray, tile: int) -> np.ndarray:
+def _is_fragment(detections: Detections, truncated: np.ndarray) -> np.ndarray:
     """(N,) whether each is a truncated piece of an object that another shows whole."""
     is_fragment = np.zeros(len(detections), bool)
     areas, scores = boxes.area(detections.boxes), detections.scores
-    for first, second, shared in overlapping_pairs(detections, cell=tile / 2):
+    for first, second, shared in overlaps.overlapping_pairs(detections.boxes, detections.labels):
         for whole, piece in ((first, second), (second, first)):
             is_inside = shared > _FRAGMENT_COVERAGE * areas[piece]
             is_credible = ~truncated[whole] & (scores[whole] > scores[piece] / 2)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from roikit.model.structures import ImageSizes
+from roikit.runtime.compute import upload
 
 
 @dataclass(eq=False)
@@ -31,7 +33,7 @@ class Features:
             batch_size, _, height, width = level.shape
             layout.append((first_row, height, width, stride))
             first_row += batch_size * height * width
-        return torch.tensor(layout).to(self.maps[0].device, non_blocking=True)
+        return upload(np.array(layout, np.int64), self.maps[0].device)
 
     def detach(self) -> "Features":
         return replace(self, maps=[level.detach() for level in self.maps])

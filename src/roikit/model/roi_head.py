@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from roikit import boxes
 from roikit.model.box_heads import BoxHead
 from roikit.model.features import Features, image_indices
+from roikit.model.nms import grouped_nms
 from roikit.model.pooling import pool_rois
+from roikit.model.sampling import sample_batch
 from roikit.model.structures import Detections, GroundTruth, Proposals, RoiTargets
 from roikit.settings.model import HeadSettings, RoiSettings
 from roikit.targets.match import match
-from roikit.targets.sample import sample_rois
+from roikit.targets.sample import Quota, roi_sample_masks
 
 MIN_DETECTION_SIZE = 0.01
 
@@ -60,12 +61,21 @@ class RoiHead(nn.Module):
         self, proposals: Sequence[Proposals], ground_truth: Sequence[GroundTruth]
     ) -> list[RoiTargets]:
         """Each image's sampled RoIs, with their labels and regression targets."""
-        targets = []
+        all_candidates, matched = [], []
         for image_proposals, truth in zip(proposals, ground_truth, strict=True):
             # The objects are RoIs too. They carry training until the RPN has learnt.
             candidates = torch.cat([image_proposals.boxes, truth.boxes])
             matches = match(boxes.iou(truth.boxes, candidates))
-            sample = sample_rois(candidates, matches, truth.ignored_boxes, self.sampling, truth.rng)
+            masks = roi_sample_masks(
+                candidates, matches.overlaps, truth.ignored_boxes, self.sampling
+            )
+            all_candidates.append(candidates)
+            matched.append((matches, masks))
+        rngs = [truth.rng for truth in ground_truth]
+        samples = sample_batch(matched, Quota.of_rois(self.sampling), rngs)
+
+        targets = []
+        for candidates, sample, truth in zip(all_candidates, samples, ground_truth, strict=True):
             labels = truth.labels[sample.objects]
             deltas = boxes.encode(candidates[sample.foreground], truth.boxes[sample.objects])
             rois = candidates[sample.indices]
@@ -138,5 +148,5 @@ def _postprocess(
 
     is_large = (boxes.sides(clipped) >= MIN_DETECTION_SIZE).all(dim=1)
     clipped, scores, labels = clipped[is_large], scores[is_large], labels[is_large]
-    keep = batched_nms(clipped, scores, labels, settings.nms_iou)[: settings.max_detections]
+    keep = grouped_nms(clipped, scores, labels, settings.nms_iou)[: settings.max_detections]
     return Detections(clipped[keep], scores[keep], labels[keep])

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from roikit import boxes
 from roikit.model.features import Features, image_indices
+from roikit.model.nms import grouped_nms
+from roikit.model.sampling import sample_batch
 from roikit.model.structures import GroundTruth, Proposals
+from roikit.runtime.compute import upload
 from roikit.settings.model import RpnSettings
 from roikit.targets.anchors import anchor_grid, level_anchors
-from roikit.targets.sample import sample_anchors
+from roikit.targets.sample import Quota, match_anchors
 
 BOX_LOSS_BETA = 1 / 9
 
@@ -68,8 +70,7 @@ class Rpn(nn.Module):
             step = (stride, stride)
             if self.settings.anchor_spacing == "spread":
                 step = (padded_width // columns, padded_height // rows)
-            first_cell = torch.from_numpy(base_anchors).to(level.device, non_blocking=True)
-            grids.append(anchor_grid(first_cell, rows, columns, step))
+            grids.append(anchor_grid(upload(base_anchors, level.device), rows, columns, step))
         return grids
 
     @torch.no_grad()
@@ -84,13 +85,18 @@ class Rpn(nn.Module):
         post_nms_count = settings.train_proposals if self.training else settings.test_proposals
         batch_boxes, batch_logits, levels = self._top_candidates(features, pre_nms_count)
 
+        per_image = zip(batch_boxes, features.image_sizes, strict=True)
+        clipped = torch.stack(
+            [boxes.clip(box, width, height) for box, (height, width) in per_image]
+        )
+        is_small = ~(boxes.sides(clipped) >= settings.min_proposal_size).all(dim=2)
+        large_first = is_small.byte().argsort(dim=1, stable=True)
+        num_large = (~is_small).sum(dim=1).tolist()  # one wait for a GPU, for the whole batch
+
         proposals = []
-        per_image = zip(batch_boxes, batch_logits, features.image_sizes, strict=True)
-        for unclipped, logits, (height, width) in per_image:
-            candidates = boxes.clip(unclipped, width, height)
-            is_large = (boxes.sides(candidates) >= settings.min_proposal_size).all(dim=1)
-            keep = torch.where(is_large)[0]
-            distinct = batched_nms(
+        for index, (candidates, logits) in enumerate(zip(clipped, batch_logits, strict=True)):
+            keep = large_first[index, : num_large[index]]
+            distinct = grouped_nms(
                 candidates[keep], logits[keep], levels[keep], settings.rpn_nms_iou
             )
             keep = keep[distinct].sort().values
@@ -103,12 +109,12 @@ class Rpn(nn.Module):
     def losses(self, features: Features, ground_truth: Sequence[GroundTruth]) -> dict[str, Tensor]:
         """The objectness and box losses: normalised within each image, then averaged."""
         anchors = torch.cat(self.anchors(features))
-        samples = [
-            sample_anchors(
-                anchors, truth.boxes, truth.ignored_boxes, self.settings, truth.rng, size
-            )
+        matched = [
+            match_anchors(anchors, truth.boxes, truth.ignored_boxes, self.settings, size)
             for truth, size in zip(ground_truth, features.image_sizes, strict=True)
         ]
+        rngs = [truth.rng for truth in ground_truth]
+        samples = sample_batch(matched, Quota.of_anchors(self.settings), rngs)
         sampled = [sample.indices for sample in samples]
         counts = [len(indices) for indices in sampled]
         outputs = self.forward_at(features, image_indices(sampled), torch.cat(sampled))
@@ -140,5 +146,8 @@ class Rpn(nn.Module):
             decoded = boxes.decode(anchors[top], deltas.take_along_dim(top[..., None], dim=1))
             top_boxes.append(boxes.extend(decoded, self.settings.decode_offset))
             top_logits.append(logits.gather(1, top))
-        levels = [torch.full_like(logits[0], index) for index, logits in enumerate(top_logits)]
+        levels = [
+            torch.full_like(logits[0], index, dtype=torch.long)
+            for index, logits in enumerate(top_logits)
+        ]
         return torch.cat(top_boxes, dim=1), torch.cat(top_logits, dim=1), torch.cat(levels)

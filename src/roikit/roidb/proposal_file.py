@@ -10,6 +10,7 @@ import numpy as np
 
 from roikit.errors import DataError
 from roikit.roidb.proposals import LabelledImage, StoredProposals
+from roikit.utils import outputs
 from roikit.utils.archive import file_metadata, map_arrays, read_metadata, save_arrays
 from roikit.utils.arrays import offsets_of
 from roikit.utils.files import StrPath, unreadable_error
@@ -23,7 +24,7 @@ def write_proposals(
     arrays = StoredProposals(*map(np.concatenate, zip(*proposals, strict=True)))._asdict()
     arrays["offsets"] = offsets_of([len(per_image.boxes) for per_image in proposals])
     arrays["keys"] = np.array([_keys(image) for image in images])
-    save_arrays(path, arrays, file_metadata("proposals", VERSION, {}))
+    save_arrays(path, arrays, file_metadata("proposals", VERSION, {}), outputs.PROPOSALS)
 
 
 def verify(path: StrPath) -> None:

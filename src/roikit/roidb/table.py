@@ -64,9 +64,9 @@ class Record:
         """(G,) bool: objects that count as neither foreground nor background."""
         return np.asarray(self.difficult | self.crowd)
 
-    def image(self) -> np.ndarray:
-        """(H, W, 3) uint8 RGB, upright."""
-        pixels = images.decode(self.path)
+    def image(self, pixel_range: images.PixelRange | None = ()) -> np.ndarray:
+        """(H, W, 3) uint8 RGB, upright. `pixel_range` scales a deep image; None is its own."""
+        pixels = images.decode(self.path, pixel_range=pixel_range)
         if pixels.shape[:2] != (self.height, self.width):
             message = "the image has changed size since the dataset was loaded"
             raise DataError.of("bad-image", self.path, message)

@@ -1,16 +1,24 @@
 """Where a network runs, and in what precision."""
 
 import os
+import shutil
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from roikit.errors import RoikitError, SettingsError
 from roikit.settings.training import ComputeSettings
+from roikit.utils.console import warn
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_INSTALL = "install a build that suits the GPU from https://pytorch.org/get-started"
+_CPU_BUILD = f"this torch has no CUDA, like PyPI's for Windows; {_INSTALL}"
+_warn_once = cache(warn)
 
 
 @dataclass(frozen=True)
@@ -52,9 +60,17 @@ def cpu_has_bfloat16() -> bool:
     return is_allowed and torch.cpu._is_avx512_bf16_supported()
 
 
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The array on the device. Only CUDA is not waited for: MPS may read a freed temporary."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -62,7 +78,41 @@ def _device(name: str) -> torch.device:
         raise SettingsError(message) from None
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    device_counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
-    if (device.index or 0) >= device_counts.get(device.type, 0):
-        raise RoikitError(f"this machine has no device {device}; try --device cpu")
+    count = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}
+    if device.type not in count or (device.index or 0) >= count[device.type]():
+        advice = _CPU_BUILD if device.type == "cuda" and _is_cpu_build() else "try --device cpu"
+        raise RoikitError(f"this machine has no device {device}; {advice}")
+    if device.type == "cuda":
+        _claim_gpu(device)
     return device
+
+
+def _best_device() -> torch.device:
+    """A CUDA GPU that this torch can run, else the CPU. A GPU that is passed over is explained."""
+    if torch.cuda.is_available():
+        try:
+            return _device("cuda")
+        except _UnusableGpuError as error:
+            _warn_once(f"using the CPU, as {error}")
+    elif _is_cpu_build() and shutil.which("nvidia-smi"):
+        _warn_once(f"using the CPU, though NVIDIA's driver is here: {_CPU_BUILD}")
+    return torch.device("cpu")
+
+
+def _claim_gpu(device: torch.device) -> None:
+    """Raise unless a kernel runs on the GPU. Under torchrun, it becomes this process's default."""
+    try:
+        if "LOCAL_RANK" in os.environ:  # before any other call, which would open a context on GPU 0
+            torch.cuda.set_device(device)
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise _UnusableGpuError(f"this torch cannot run {device} ({cause}); {_INSTALL}") from None
+
+
+def _is_cpu_build() -> bool:
+    return torch.version.cuda is None and torch.version.hip is None
+
+
+class _UnusableGpuError(RoikitError):
+    """The GPU is there, but this build of torch has no kernels for it."""

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from roikit.utils.console import console
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(hours=2)  # one machine may check a large dataset that another has cached
-_group_numbers = itertools.count()
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,20 @@ class ProcessGroup:
         """Each value summed over the processes."""
         if self.world_size == 1:
             return list(values)
-        sums = torch.tensor(values, dtype=torch.float64)
+        # A group that the caller made may have NCCL alone, which takes no CPU tensors.
+        device = "cuda" if dist.get_backend() == "nccl" else "cpu"
+        sums = torch.tensor(values, dtype=torch.float64, device=device)
         dist.all_reduce(sums)
         return sums.tolist()
 
 
 def restart_count() -> int:
-    """How often `torchrun` has restarted the processes."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+def was_restarted(group: ProcessGroup) -> bool:
+    """Whether `torchrun` has restarted the processes. Each machine counts only its own failures."""
+    return any(group.all_gather([int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))]))
 
 
 @contextmanager
@@ -98,7 +106,7 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
 def _init_process_group(device: torch.device) -> None:
     store, rank, world_size = next(rendezvous("env://"))
     # The store outlives a restart, with the addresses of processes that are gone.
-    prefix = f"{restart_count()}/{next(_group_numbers)}"
+    prefix = _agree_on_new_name(store, rank, world_size)
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
         store=dist.PrefixStore(prefix, store),  # type: ignore[attr-defined]
@@ -106,3 +114,22 @@ def _init_process_group(device: torch.device) -> None:
         world_size=world_size,
         timeout=_TIMEOUT,
     )
+
+
+def _agree_on_new_name(store: Any, rank: int, world_size: int) -> str:
+    """A name that all living processes share, and no earlier ones did.
+
+    The main process offers one. Another knows that the offer is not stale once the main process
+    has answered its own random token under that name.
+    """
+    token = uuid.uuid4().hex
+    store.set_timeout(_TIMEOUT)
+    if rank == 0:
+        store.set("roikit/offer", token)
+        for other in range(1, world_size):
+            store.set(f"roikit/answer/{store.get(f'roikit/{token}/{other}').decode()}", token)
+        return token
+    while not store.check([f"roikit/answer/{token}"]):
+        store.set(f"roikit/{store.get('roikit/offer').decode()}/{rank}", token)
+        time.sleep(_POLL_SECONDS)
+    return store.get(f"roikit/answer/{token}").decode()

@@ -1,6 +1,7 @@
 """How fast this machine is, so that a budget in minutes can be planned."""
 
 import platform
+import statistics
 import time
 
 import torch
@@ -13,7 +14,7 @@ from roikit.utils import cache
 GPU_GFLOPS = 2000.0
 _TOKENS, _CHANNELS = 512, 384
 _BLOCK_GFLOP = (24 * _TOKENS * _CHANNELS**2 + 4 * _TOKENS**2 * _CHANNELS) / 1e9
-_REPEATS = 24
+_REPEATS, _WARM_UP = 24, 4
 _NOISE = 1.3  # two timings within this factor are taken for the same speed
 
 
@@ -31,7 +32,7 @@ def gflops(compute: Compute) -> float:
 
 
 def _time_one_block(compute: Compute) -> float:
-    """The best GFLOP/s of a few passes through one block of a small ViT."""
+    """The GFLOP/s of a few passes through one block of a small ViT, beside whatever else runs."""
     with torch.random.fork_rng(devices=[]), torch.no_grad(), compute.autocast():
         block = Block(_CHANNELS, num_heads=6).eval().requires_grad_(False)
         tokens, seconds = torch.randn(1, _TOKENS, _CHANNELS), []
@@ -39,4 +40,4 @@ def _time_one_block(compute: Compute) -> float:
             start = time.perf_counter()
             block(tokens)
             seconds.append(time.perf_counter() - start)
-    return _BLOCK_GFLOP / min(seconds)
+    return _BLOCK_GFLOP / statistics.mean(seconds[_WARM_UP:])

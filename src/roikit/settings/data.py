@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from roikit.settings.options import NOT_EMPTY, Count, Fraction, ImageSide, PositiveCount, option
+from roikit.settings.options import (
+    NOT_EMPTY,
+    BatchSize,
+    Count,
+    Fraction,
+    ImageSide,
+    PixelRange,
+    check_pixel_range,
+    option,
+)
 
 OutputFormat = Literal["voc", "coco", "yolo", "labelme", "labelstudio"]
 Format = Literal[OutputFormat, "cvat", "csv", "createml", "kitti", "imagefolder"]
@@ -29,7 +38,7 @@ class SourceSettings:
 
 @dataclass(frozen=True)
 class BatchSettings:
-    batch_size: PositiveCount = option(2, "images in one step")
+    batch_size: BatchSize = option(2, "images in one step")
     scales: Annotated[tuple[ImageSide, ...], NOT_EMPTY] = option(
         (600,), "short sides to train at, one drawn for each batch"
     )
@@ -41,3 +50,7 @@ class BatchSettings:
     quarter_turns: bool = option(False, "rotate each image by 0, 90, 180 or 270 degrees")
     crop: Count = option(0, "side of a random crop, usually around an object; 0 for none")
     brightness: Fraction = option(0.0, "scale each image's brightness by up to this fraction")
+    pixel_range: PixelRange = option((), "the 16-bit or float values that become black and white")
+
+    def __post_init__(self) -> None:
+        check_pixel_range(self.pixel_range)

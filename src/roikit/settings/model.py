@@ -11,6 +11,7 @@ from roikit.settings.options import (
     Fraction,
     ImageSide,
     NonNegative,
+    PixelRange,
     Positive,
     PositiveCount,
     PositiveFraction,
@@ -30,6 +31,7 @@ class InputSettings:
     pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
     pixel_std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
     pad_to: PositiveCount = 32
+    pixel_range: PixelRange = ()  # as in training's batches
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from roikit.errors import SettingsError
+from roikit.utils import limits
 
 Section = TypeVar("Section", bound=Any)
 
@@ -21,11 +22,19 @@ PositiveFraction = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 NOT_EMPTY = Meta(min_length=1)
+BatchSize = Annotated[int, Meta(ge=1, le=limits.BATCH_SIZE)]
+Workers = Annotated[int, Meta(ge=0, le=limits.WORKERS)]
+PixelRange = tuple[Annotated[float, Meta(ge=-1e30, le=1e30)], ...]
 
 
 def option(default: Any, help: str) -> Any:
     """A setting that has a command-line flag. Presets and importers set the plain fields."""
     return field(default=default, metadata={"help": help})
+
+
+def check_pixel_range(values: PixelRange) -> None:
+    if values and not (len(values) == 2 and values[0] < values[1]):
+        raise SettingsError(f"pixel_range must be a low and a higher value, unlike {values}")
 
 
 def updated(section: Section, values: Mapping[str, Any]) -> Section:

@@ -105,7 +105,8 @@ class FeatureCache:
 
     def _load(self, view: View) -> np.ndarray:
         """The view's (H, W, 3) uint8 pixels."""
-        pixels = images.resize(images.decode(self._db.paths[view.row], view.size), view.size)
+        decoded = images.decode(self._db.paths[view.row], view.size, self._predictor.pixel_range)
+        pixels = images.resize(decoded, view.size)
         return np.fliplr(pixels).copy() if view.is_flipped else pixels
 
     def _compute(self, pixels: np.ndarray) -> list[Tensor]:

@@ -12,6 +12,7 @@ import torch
 from roikit.batches import Batch, Batches
 from roikit.model.structures import GroundTruth, RoiTargets
 from roikit.roidb import RoiDB
+from roikit.runtime.compute import upload
 from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.training.feature_cache import FeatureCache
@@ -83,6 +84,8 @@ class DeviceLoader:
         return batch._replace(cached_maps=self._features.crops(plans, (width, height)))
 
     def _load(self, step: int) -> DeviceBatch:
+        if self._copy_stream:
+            torch.cuda.set_device(self._device)  # a new thread starts on GPU 0
         needs_pixels = not (self._features and self._features.includes_trunk)
         batch = self.batches.shard(step, self._shard, needs_pixels)
         first_sample = step * self._settings.batches.batch_size + self._shard.start
@@ -115,8 +118,8 @@ class DeviceLoader:
 
     def _to_device(self, array: np.ndarray) -> torch.Tensor:
         if self._copy_stream is None:
-            return torch.from_numpy(array).to(self._device)
+            return upload(array, self._device)
         with torch.cuda.stream(self._copy_stream):
-            tensor = torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
+            tensor = upload(array, self._device)
         tensor.record_stream(torch.cuda.default_stream(self._device))
         return tensor

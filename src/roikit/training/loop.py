@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple, NoReturn
 
-from roikit.errors import RoikitError
+from roikit.errors import DataError, Problem, RoikitError
 from roikit.inference.model_file import Model
+from roikit.runtime.memory import TRAINING_ADVICE, out_of_memory_advice
 from roikit.training import stage_setup
 from roikit.training.checkpoint import Checkpoint, LogState
 from roikit.training.loader import DeviceBatch, DeviceLoader
@@ -27,7 +28,10 @@ def train_stages(run: Run, stages: Sequence[Stage], checkpoint: Checkpoint | Non
     """Train each stage in turn, from the start or from where `checkpoint` left off."""
     state, log_state = run.state, checkpoint.log if checkpoint else LogState()
     log_folder = run.folder if run.group.is_main else None
-    with Logger(log_folder, state, log_state, run.settings.process) as logger:
+    with (
+        Logger(log_folder, state, log_state, run.settings.process) as logger,
+        out_of_memory_advice(TRAINING_ADVICE),
+    ):
         for index, stage in list(enumerate(stages))[state.stage :]:
             if len(stages) > 1:
                 say(f"Stage {index + 1} of {len(stages)}: {stage.name}")
@@ -78,7 +82,7 @@ class TrainingLoop:
         with self.signals, closing(self.loader.iterate_from(state.step)) as batches:
             self._validate_if_due()  # one may have been interrupted
             while state.progress < 1:
-                batch = next(batches)
+                batch = self._next_batch(batches)
                 rate = learning_rate(self.run.settings.solver, state.steps_in_stage, state.progress)
                 losses = self._train_step(batch, rate)
 
@@ -92,6 +96,26 @@ class TrainingLoop:
                 if decisions.is_checkpoint_due and state.progress < 1:
                     self._checkpoint()
             self._finish_stage()
+
+    def _next_batch(self, batches: Iterator[DeviceBatch]) -> DeviceBatch:
+        """The next batch. If any process cannot read an image, all of them save and stop."""
+        batch, problems = None, list[Problem]()
+        try:
+            batch = next(batches)
+        except DataError as error:
+            problems += error.problems
+        if self.run.group.all_reduce([len(problems)])[0] or batch is None:
+            self._save_and_raise(DataError(self.run.group.all_gather(problems)))
+        return batch
+
+    def _save_and_raise(self, error: DataError) -> NoReturn:
+        if self.state.step:
+            self._checkpoint()
+            if not self.state.validations:
+                self.run.save_model(self.run.folder.model)
+            advice = "put the image back and use --resume, or start from this run with --weights"
+            say(f"Stopped after step {self.state.step}; {advice}")
+        raise error
 
     def _train_step(self, batch: DeviceBatch, rate: float) -> dict[str, float]:
         step = self.state.step
@@ -133,7 +157,12 @@ class TrainingLoop:
         if not state.is_validation_due(self.total_validations):
             return
         start_time, val = time.monotonic(), run.data.val_sample(run.settings)
-        result = validate(run.detector.predictor, val, run.group, self.signals)
+        try:
+            result = validate(run.detector.predictor, val, run.group, self.signals)
+        except DataError as error:
+            if run.group.world_size > 1:  # the others are waiting for this one's results
+                raise
+            self._save_and_raise(error)
         if result is None:
             self._checkpoint_and_exit()
 

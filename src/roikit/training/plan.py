@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from roikit import fitting
+from roikit import fitting, images
 from roikit.checks.scan import ScannedDataset
 from roikit.fitting.costs import Device
 from roikit.model.backbone.pretrained import DownloadError
@@ -56,7 +56,10 @@ def plan_training(
         preset, reason = fitting.convolutional_preset(device), "DINOv2 cannot be downloaded"
         weights = read_weights(preset)
         warn(str(error).splitlines()[0])
-    settings = fitting.resolve(db, weights.merge_settings(given), device)
+    # A starting detector's range suits its own images, which may come from another sensor.
+    pixel_range = given.get("pixel_range") or images.fitted_pixel_range(db.paths)
+    values = weights.merge_settings({**given, "pixel_range": pixel_range})
+    settings = fitting.resolve(db, values, device)
     if settings.run.preset != preset:
         reason = ""  # the weights have decided
     return Plan(settings, weights, reason)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,11 @@ import safetensors
 import safetensors.numpy
 
 from roikit.errors import DataError
-from roikit.utils.files import StrPath, atomic_write
+from roikit.utils.files import StrPath
+from roikit.utils.outputs import Kind, atomic_write
 
+# Windows cannot replace a file while it is mapped, so only large ones are mapped there.
+_WINDOWS_READ_BYTES = 2**29
 _DTYPES = {
     "BOOL": "?",
     "U8": "u1",
@@ -46,15 +51,23 @@ def read_metadata(path: StrPath, kind: str, newest_version: int) -> dict[str, An
     return fields
 
 
-def save_arrays(path: StrPath, arrays: Mapping[str, np.ndarray], metadata: dict[str, str]) -> None:
+def save_arrays(
+    path: StrPath,
+    arrays: Mapping[str, np.ndarray],
+    metadata: dict[str, str],
+    kind: Kind | None = None,
+) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    with atomic_write(path) as temporary:
+    with atomic_write(path, kind) as temporary:
         safetensors.numpy.save_file(contiguous, temporary, metadata)
 
 
 def map_arrays(path: StrPath) -> dict[str, np.ndarray]:
     """Memory-mapped arrays of a file that `read_metadata` accepts. safetensors would copy them."""
-    data = np.asarray(np.memmap(path, np.uint8, mode="r"))
+    if sys.platform == "win32" and os.path.getsize(path) < _WINDOWS_READ_BYTES:
+        data = np.frombuffer(Path(path).read_bytes(), np.uint8)
+    else:
+        data = np.asarray(np.memmap(path, np.uint8, mode="r"))
     data_start = 8 + int(data[:8].view("<u8")[0])  # after the header and its length
     header = json.loads(data[8:data_start].tobytes())
     del header["__metadata__"]

@@ -1,20 +1,19 @@
-"""Reading users' files within size limits, and writing files atomically."""
+"""Reading users' files within size limits."""
 
 import os
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-
-import safetensors
 
 from roikit.errors import DataError
 from roikit.utils import limits
+from roikit.utils.outputs import TEMPORARY_PREFIX as TEMPORARY_PREFIX
+from roikit.utils.outputs import atomic_write as atomic_write
+from roikit.utils.outputs import write_text as write_text
 
 StrPath = str | os.PathLike[str]
 
-TEMPORARY_PREFIX = ".partial-"
+_ZEROED_BLOCK_BYTES = 2**19  # a megabyte, wherever it lies, covers one such block
 
 
 def read_bytes(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
@@ -44,6 +43,14 @@ def fingerprint(path: StrPath) -> tuple[int, ...]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino % 2**63
 
 
+def check_not_zeroed(path: StrPath) -> None:
+    """Raise if a file of weights has a megabyte of zeros, as a failed copy or download leaves."""
+    with open(path, "rb") as file:
+        blocks = iter(lambda: file.read(_ZEROED_BLOCK_BYTES), b"")
+        if bytes(_ZEROED_BLOCK_BYTES) in blocks:
+            raise DataError.of("bad-file", path, "the file is damaged: part of it is all zeros")
+
+
 def as_file_name(name: str) -> str:
     """`name` with `_` for path separators and characters that some file systems reject."""
     return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.', "_", name)
@@ -51,28 +58,3 @@ def as_file_name(name: str) -> str:
 
 def unreadable_error(path: StrPath, error: OSError) -> DataError:
     return DataError.of("unreadable-file", path, f"cannot read it: {error.strerror or error}")
-
-
-@contextmanager
-def atomic_write(path: StrPath) -> Iterator[Path]:
-    """Yields a temporary path that replaces `path` only once it is complete and on disk."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:8]}{target.suffix}")
-    try:
-        temporary.touch()
-        default_mode = temporary.stat().st_mode  # safetensors makes its files private
-        yield temporary
-        temporary.chmod(default_mode)
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        temporary.replace(target)
-    except safetensors.SafetensorError as error:
-        raise OSError(f"cannot write {target}: {error}") from None
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_text(path: StrPath, text: str) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -8,3 +8,7 @@ PROPOSAL_FILE_BYTES = 16 * 2**30  # a pickle or a MATLAB file; our own is mapped
 CAFFE_FILE_BYTES = ONNX_FILE_BYTES = 2 * 2**30  # the most that protobuf can hold
 FOLDER_DEPTH = 12
 CLASSES = 100_000
+BATCH_SIZE = 4096
+WORKERS = 256
+PREVIEW_IMAGES = 256
+PROPOSALS_PER_IMAGE = 30_000

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import MARK, VIDEO, atomic_write
 
 _TIME_BASE = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE = 1, 1  # FFmpeg's numbers. Untagged, players guess the colours from the size
@@ -20,7 +20,7 @@ _ENCODER_OPTIONS = {"preset": "veryfast", "crf": "22"}
 def video_writer(path: Path, rate: Fraction) -> Iterator[Callable[[np.ndarray, float], None]]:
     """Yield a function that appends (H, W, 3) pixels, to be shown at that time in seconds."""
     with (
-        atomic_write(path) as temporary,
+        atomic_write(path, VIDEO) as temporary,
         av.open(str(temporary.absolute()), "w", "mp4", {"movflags": "faststart"}) as container,
     ):
 
@@ -44,6 +44,7 @@ def video_writer(path: Path, rate: Fraction) -> Iterator[Callable[[np.ndarray, f
 def _add_stream(container: OutputContainer, width: int, height: int, rate: Fraction) -> None:
     stream = container.add_stream("h264", rate.limit_denominator(1001), _ENCODER_OPTIONS)
     stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+    stream.metadata["handler_name"] = MARK
     codec = stream.codec_context
     codec.time_base, codec.max_b_frames = _TIME_BASE, 0  # B-frames misstate a varying rate's length
     codec.colorspace = codec.color_primaries = codec.color_trc = _BT709

@@ -2,13 +2,13 @@
 
 import colorsys
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from roikit.viz.fonts import legible
 
 if TYPE_CHECKING:
     from roikit.detections import Detections
@@ -71,10 +71,11 @@ def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) 
         draw.rectangle(box, outline=colour, width=font_size // 6 if text else 1)
     for (left, top, _, _), colour, text in items:
         if text.strip():
-            width, height = draw.textlength(text, _font(font_size)) + 6, font_size * 1.3
+            text, font = legible(" ".join(text.split()), font_size)
+            width, height = draw.textlength(text, font) + 6, font_size * 1.3
             left, top = max(min(left, image.width - width), 0), max(top - height, 0)
             draw.rectangle((left, top, left + width, top + height), fill=colour)
-            draw.text((left + 3, top + height / 2), text, "black", _font(font_size), anchor="lm")
+            draw.text((left + 3, top + height / 2), text, "black", font, anchor="lm")
     return np.asarray(image)
 
 
@@ -94,8 +95,3 @@ def _class_colour(label: int) -> Colour:
     """A colour that is light enough for black text, and far in hue from the adjacent labels'."""
     red, green, blue = colorsys.hsv_to_rgb((0.14 + label * _GOLDEN_RATIO) % 1, 0.62, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
-
-
-@lru_cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), size)

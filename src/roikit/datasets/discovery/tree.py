@@ -36,7 +36,9 @@ class FileTree:
         return [folder / name for name in names if name.lower().endswith(suffixes)]
 
     def images(self, folders: Iterable[Path]) -> list[Path]:
-        return [file for folder in folders for file in self.files(folder, images.SUFFIXES)]
+        """The images in these folders, without those that `roikit predict` drew."""
+        files = (file for folder in folders for file in self.files(folder, images.SUFFIXES))
+        return [file for file in files if not file.name.endswith(images.DRAWING_SUFFIX)]
 
     def walk(self, folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
         """`folder` and all folders below it. Links are followed, unless they lead back up."""

@@ -18,7 +18,8 @@ from roikit.roidb import RoiDB
 from roikit.settings.training import ComputeSettings
 from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import StrPath, atomic_write, read_bytes
+from roikit.utils.files import StrPath, check_not_zeroed, read_bytes
+from roikit.utils.outputs import EXPORT, atomic_write
 from roikit.utils.threads import prefetch
 
 _ERRORS_ONLY = 3  # onnxruntime's log level
@@ -37,9 +38,10 @@ class OnnxPredictor:
             self.suppression = _expose_suppression(model.graph)
         except (DecodeError, ValueError, LookupError):
             raise DataError.of("bad-file", path, "not an ONNX file, or damaged") from None
+        check_not_zeroed(path)
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
         self.classes, self.min_score = metadata.classes, metadata.min_score
-        self.provenance = metadata.provenance
+        self.provenance, self.pixel_range = metadata.provenance, ()
 
     def __str__(self) -> str:
         return f"onnxruntime's {self._session.get_providers()[0]}"
@@ -64,7 +66,7 @@ class OnnxPredictor:
     def save(self, path: StrPath) -> None:
         if Path(path).suffix.lower() != ".onnx":
             raise SettingsError(f"an exported detector is saved as .onnx, unlike {path}")
-        with atomic_write(path) as temporary:
+        with atomic_write(path, EXPORT) as temporary:
             temporary.write_bytes(self._path.read_bytes())
 
 
