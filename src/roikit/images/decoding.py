@@ -68,6 +68,7 @@ _LOST_PIXEL_MESSAGES = ("premature end", "bad huffman", "bad arithmetic", "inste
 
 _SMALL_FILE_BYTES = 2**19
 _RANGE_SAMPLE_IMAGES = 100
+_BAND_ROWS = 1024
 
 # Our pixel limit, which is below Pillow's hard limit, replaces its warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
@@ -282,6 +283,10 @@ def _decode_jpeg(data: bytes, header: Header, min_size: Size | None) -> np.ndarr
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    return np.array(image.convert("RGB"))
+    """(H, W, 3) uint8. It is converted in bands, as Pillow would copy a huge scene three times."""
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, _BAND_ROWS):
+        band = image.crop((0, top, image.width, min(top + _BAND_ROWS, image.height)))
+        band = band.convert("RGBA") if band.mode == "P" else band
+        pixels[top : top + _BAND_ROWS] = band.convert("RGB")
+    return pixels

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from PIL import Image, ImageDraw
 
+from roikit import images
+from roikit.boxes import sides
 from roikit.viz.fonts import legible
 
 if TYPE_CHECKING:
@@ -64,8 +66,12 @@ def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) 
     """A copy of (H, W, 3) `pixels` with the overlay, enlarged to `min_size` so that text fits."""
     image = Image.fromarray(pixels)
     scale = max(min_size / max(image.size), 1)
-    image = image.resize((round(image.width * scale), round(image.height * scale)))
-    draw, font_size = ImageDraw.Draw(image), max(max(image.size) // 50, 12)
+    if scale > 1:
+        image = image.resize((round(image.width * scale), round(image.height * scale)))
+    # In a huge scene, text in proportion to the image would bury the objects.
+    usual_side = np.median(sides(overlay.boxes)) * scale if len(overlay.boxes) else 0
+    font_size = max(min(max(image.size) // 50, round(usual_side)), 12)
+    draw = ImageDraw.Draw(image)
     items = list(zip((overlay.boxes * scale).tolist(), overlay.colours, overlay.texts, strict=True))
     for box, colour, text in items:
         draw.rectangle(box, outline=colour, width=font_size // 6 if text else 1)
@@ -76,7 +82,7 @@ def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) 
             left, top = max(min(left, image.width - width), 0), max(top - height, 0)
             draw.rectangle((left, top, left + width, top + height), fill=colour)
             draw.text((left + 3, top + height / 2), text, "black", font, anchor="lm")
-    return np.asarray(image)
+    return images.from_pil(image)
 
 
 def image_grid(images: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
