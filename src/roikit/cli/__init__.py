@@ -14,7 +14,7 @@ from roikit.errors import RoikitError, SettingsError
 # Each is a module of this package, with the functions `add_arguments` and `run`.
 COMMANDS = (
     *("demo", "check", "preview", "convert", "train"),
-    *("evaluate", "predict", "propose", "export", "legacy"),
+    *("evaluate", "predict", "propose", "export", "serve", "legacy"),
 )
 
 

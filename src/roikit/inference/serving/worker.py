@@ -1,0 +1,87 @@
+"""From an uploaded file to its row of detections, with memory bounded however many clients wait."""
+
+import asyncio
+import shutil
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from fastapi import HTTPException, UploadFile
+
+from roikit import images
+from roikit.detections import Detections
+from roikit.errors import DataError, SettingsError
+from roikit.inference import tiles
+from roikit.inference.outputs import json_row
+from roikit.inference.pipeline import Pipeline
+from roikit.inference.sources import StillImage
+
+MAX_TILES = 256  # each costs as much as an image, and other clients wait meanwhile
+_MAX_SIDE = 65_535  # JPEG's own limit; decoders pay for each row, however narrow
+_DECODED_AT_ONCE = 3  # one in the network, and two ready for it
+
+
+class Worker:
+    """Runs the network on one image at a time, which fills a CPU, while the next are decoded."""
+
+    def __init__(self, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
+        self._slots = asyncio.Semaphore(_DECODED_AT_ONCE)
+        # Always the same thread, since PyTorch starts a pool for each one that calls it.
+        self._network_thread = ThreadPoolExecutor(1, thread_name_prefix="roikit")
+
+    def warm_up(self, pipeline: Pipeline) -> None:
+        """Detect once, so that a model that cannot detect fails now and not at each request."""
+        self._network_thread.submit(_detect, pipeline, np.zeros((64, 64, 3), np.uint8)).result()
+
+    async def predict(
+        self, upload: UploadFile, pipeline: Pipeline, is_abandoned: Callable[[], Awaitable[bool]]
+    ) -> dict[str, Any]:
+        """The upload's `--json` row. A file whose header is wrong is refused without queueing."""
+        name = upload.filename or "image"
+        with _scratch_file(name) as file:
+            size = await asyncio.to_thread(self._store_and_check, upload, file)
+            _check_tiles(size, pipeline.options.tile)
+            async with self._slots:
+                if await is_abandoned():
+                    raise HTTPException(408, "the client stopped waiting")
+                pixels = await asyncio.to_thread(images.decode, file)
+                pending = self._network_thread.submit(_detect, pipeline, pixels)
+                return json_row(name, size, await asyncio.wrap_future(pending))
+
+    def _store_and_check(self, upload: UploadFile, file: Path) -> images.Size:
+        with file.open("wb") as stream:
+            shutil.copyfileobj(upload.file, stream)
+        width, height = images.read_header(file).size
+        if width * height > self._max_pixels or max(width, height) > _MAX_SIDE:
+            limit = f"{self._max_pixels:,} pixels, or {_MAX_SIDE:,} a side"
+            raise DataError.of("too-large", file, f"{width}×{height} is over the limit of {limit}")
+        return width, height
+
+
+@contextmanager
+def _scratch_file(name: str) -> Iterator[Path]:
+    """Yield a path for the upload called `name`, and turn the file's faults into refusals."""
+    # Only its suffix tells a camera's raw file from a TIFF. No more of the name reaches the disk.
+    suffix = next((suffix for suffix in images.RARE_SUFFIXES if name.lower().endswith(suffix)), "")
+    with TemporaryDirectory(prefix="roikit-") as folder:
+        try:
+            yield Path(folder, f"upload{suffix}")
+        except DataError as error:
+            (problem,) = error.problems
+            status = 413 if problem.kind == "too-large" else 400
+            raise HTTPException(status, f"{name}: {problem.message}") from None
+
+
+def _check_tiles(size: images.Size, tile: int | None) -> None:
+    if tile and (count := len(tiles.windows(size, tile)) - 1) > MAX_TILES:
+        raise SettingsError(f"tile={tile} makes {count:,} tiles, over the limit of {MAX_TILES}")
+
+
+def _detect(pipeline: Pipeline, pixels: np.ndarray) -> Detections:
+    (prediction,) = pipeline.predict([(StillImage(pixels), pixels)])
+    return prediction.detections
