@@ -81,6 +81,23 @@ def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_p
 
 
 @pytest.mark.slow
+def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_path, cli):
+    file = tmp_path / "int8.onnx"
+    status, out, _ = cli("export", trained_run, "--out", file, "--int8", shapes)
+    assert (status, out.splitlines()[0], out.splitlines()[-1]) == (0, "On 4 images:", str(file))
+    printed = {name: float(ap50) for name, ap50, *_ in map(str.split, out.splitlines()[2:4])}
+
+    original, quantised = Detector.load(trained_run, "cpu", "float32"), Detector.load(file)
+    test = roikit.load(shapes, "test")
+    assert printed["int8"] == round(roikit.evaluate(quantised, test).ap50, 3)
+    assert printed["float32"] == pytest.approx(roikit.evaluate(original, test).ap50, abs=0.02)
+    db = roikit.load(shapes)
+    before, after = (roikit.evaluate(detector, db).ap50 for detector in (original, quantised))
+    assert after > before - 0.05 > 0.3
+    assert len(quantised.predict(test[0].path, min_score=0, max_detections=2)) == 2
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [

@@ -1,5 +1,10 @@
 """Writing a detector as an ONNX file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +14,9 @@ from roikit import __version__
 from roikit.errors import RoikitError
 from roikit.inference.detector import Detector
 from roikit.inference.onnx.graph import OPSET, Graph, Value
+from roikit.inference.onnx.int8.comparison import Comparison, Measurement
+from roikit.inference.onnx.int8.rewrite import quantise
+from roikit.inference.onnx.int8.selection import Selection
 from roikit.inference.onnx.metadata import Metadata
 from roikit.inference.onnx.pipeline import SCORE_FLOOR, detect
 from roikit.utils.files import StrPath, atomic_write
@@ -25,17 +33,52 @@ _OUTPUTS = (
 
 def export(detector: Detector, path: StrPath) -> None:
     """Write the detector as an ONNX file, once onnxruntime has shown that it runs."""
+    _save(_float_model(detector), path)
+
+
+def export_int8(detector: Detector, path: StrPath, images: Selection) -> Comparison | None:
+    """Write the detector with int8 layers, and compare it with float if there are labels."""
+    model = _float_model(detector)
+    before = None
+    if images.scored:  # first, so that labels which do not suit the model waste no calibration
+        with TemporaryDirectory(prefix="roikit-") as folder:
+            _save(model, float_file := Path(folder, "float.onnx"))
+            before = Measurement.of(float_file, images.scored, check=True)
+    quantised = quantise(model, images.calibration)
+    with _refusing_on_error(detector, "quantised"):
+        _try_out(quantised)
+    _save(quantised, path)
+    if not (before and images.scored):
+        return None
+    return Comparison(before, Measurement.of(Path(path), images.scored, check=False))
+
+
+def _float_model(detector: Detector) -> onnx.ModelProto:
     detector.predictor.model.require("rpn", "head")
+    with _refusing_on_error(detector, "written as ONNX"):
+        _try_out(model := _build_model(detector))
+    return model
+
+
+@contextmanager
+def _refusing_on_error(detector: Detector, done: str) -> Iterator[None]:
     try:
-        data = _build_model(detector).SerializeToString()
-        session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-        session.run(None, {"image": np.zeros((48, 64, 3), np.uint8)})
+        yield
     except Exception as error:  # neither the exporter nor the runtime has one error for this
         trunk = detector.predictor.network.settings.backbone.trunk
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RoikitError(f"a network on {trunk} cannot be written as ONNX: {cause}") from None
+        raise RoikitError(f"a network on {trunk} cannot be {done}: {cause}") from None
+
+
+def _try_out(model: onnx.ModelProto) -> None:
+    data = model.SerializeToString()
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    session.run(None, {"image": np.zeros((48, 64, 3), np.uint8)})
+
+
+def _save(model: onnx.ModelProto, path: StrPath) -> None:
     with atomic_write(path) as temporary:
-        temporary.write_bytes(data)
+        temporary.write_bytes(model.SerializeToString())
 
 
 def _build_model(detector: Detector) -> onnx.ModelProto:

@@ -49,7 +49,8 @@ class Value:
 class Graph:
     """Each ONNX operator is a method, such as `graph.Concat(a, b, axis=0)`."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix  # of the names, for nodes that will join another graph's
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
@@ -64,7 +65,7 @@ class Graph:
 
     def outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
         """Add a node with `count` outputs. Inputs that are not `Value`s become constants."""
-        names = [f"{operator}{len(self.nodes)}.{index}" for index in range(count)]
+        names = [f"{self._prefix}{operator}{len(self.nodes)}.{index}" for index in range(count)]
         input_names = [self._input_name(value) for value in inputs]
         self.nodes.append(helper.make_node(operator, input_names, names, **attributes))
         return [Value(self, name) for name in names]
@@ -93,8 +94,9 @@ class Graph:
         array = np.asarray(value)
         if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
             array = array.astype(np.float32)
-        self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"{self._prefix}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""Post-training quantisation of an exported graph, in standard ONNX operators."""
