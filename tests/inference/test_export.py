@@ -3,16 +3,19 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 
 import roikit
+from roikit import images
 from roikit.boxes import iou
 from roikit.inference import Detector
 from roikit.inference.onnx.export import export
+from roikit.inference.onnx.int8.rewrite import quantise
 
-from support import TINY, random_detector
+from support import TINY, random_detector, write_image
 
 SMALL_PYRAMID = {"trunk": "test_resnet", "channels": 16}
 PLAIN_USE = """
@@ -70,17 +73,21 @@ def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_p
 
     printed = subprocess.check_output([sys.executable, "-c", PLAIN_USE, file])
     metadata, columns, modules = json.loads(printed)
+    inputs, provenance = detector.predictor.network.settings.input, detector.backend.provenance
     assert metadata == {
         "version": 1,
         "classes": [*detector.classes],
         "min_score": detector.min_score,
+        "pixel_range": [],
+        "size_limits": [120, inputs.max_size],
+        "trained_on": provenance.trained_on.tolist(),
+        "held_back": provenance.held_back.tolist(),
     }
     assert columns == 4
     assert not {"torch", "roikit"} & set(modules)
     assert b"site-packages" not in file.read_bytes()
 
 
-@pytest.mark.slow
 def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_path, cli):
     file = tmp_path / "int8.onnx"
     status, out, _ = cli("export", trained_run, "--out", file, "--int8", shapes)
@@ -115,6 +122,16 @@ def test_other_networks_export(tmp_path, preset, changes):
     for pixels in (noise(200, 333), noise(257, 200)):
         assert_same_detections(detector, session, pixels)
 
+    if "trunk" in changes:  # the others are too large to quantise in a moment
+        image = write_image(tmp_path / "a.png", (260, 200), [(30, 40, 150, 120)])
+        quantised = quantise(onnx.load(tmp_path / "model.onnx"), [image])
+        assert "QuantizeLinear" in {node.op_type for node in quantised.graph.node}
+        inputs = {"image": images.decode(image)}
+        (scores,) = onnxruntime.InferenceSession(quantised.SerializeToString()).run(
+            ["scores"], inputs
+        )
+        assert scores[:5] == pytest.approx(session.run(["scores"], inputs)[0][:5], abs=0.03)
+
 
 @pytest.mark.slow
 def test_images_with_no_detections_or_no_proposals_work(tmp_path):
@@ -138,6 +155,12 @@ def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):
     with pytest.raises(roikit.RoikitError, match="mobilenetv1_100 cannot be written as ONNX"):
         export(detector, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_another_file_is_not_replaced(tiny_run, tmp_path, cli):
+    (file := tmp_path / "theirs.onnx").write_bytes(b"another tool's model")
+    status, _, err = cli("export", tiny_run, "--out", file)
+    assert (status, "is kept" in err, file.read_bytes()) == (1, True, b"another tool's model")
 
 
 def test_a_missing_extra_is_named(tiny_run, tmp_path, cli, monkeypatch):

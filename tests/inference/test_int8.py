@@ -10,7 +10,6 @@ from PIL import Image
 
 import roikit
 from roikit.datasets import open_dataset
-from roikit.inference.onnx.export import export
 from roikit.inference.onnx.graph import OPSET, Graph, Value
 from roikit.inference.onnx.int8.layers import Layer
 from roikit.inference.onnx.int8.rewrite import quantise
@@ -19,7 +18,7 @@ from roikit.inference.onnx.int8.weights import round_with_feedback
 from roikit.roidb.provenance import Provenance, digests
 from roikit.settings.data import SourceSettings
 
-from support import random_detector, write_image, write_voc
+from support import write_image, write_voc
 
 
 def relative_error(actual, expected):
@@ -99,25 +98,6 @@ def test_sampled_inputs_are_what_a_convolution_multiplies(group, dilation):
     expected = torch.conv2d(*tensors, None, 1, (2, 1), dilation, group).permute(0, 2, 3, 1)
     differences = np.abs(outputs[:, None] - expected.reshape(-1, 8).numpy()).max(axis=2)
     assert differences.min(axis=1).max() < 1e-9
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("preset", "changes"),
-    [
-        ("mobile", {}),
-        ("dino", {"trunk": "test_resnet", "transformer": "test_vit", "head_width": 64}),
-    ],
-)
-def test_other_networks_keep_their_features(tmp_path, shapes, preset, changes):
-    export(random_detector(preset, **changes), tmp_path / "model.onnx")
-    model, db = onnx.load(tmp_path / "model.onnx"), roikit.load(shapes, "val")
-    quantised = quantise(model, db.paths)
-    softmax = [node for node in model.graph.node if node.op_type == "Softmax"][-1]
-    tensors = [softmax.input[0]]
-    (expected,), (actual,) = (run(each, tensors, db[0].image()) for each in (model, quantised))
-    assert relative_error(actual.mean(axis=0), expected.mean(axis=0)) < 0.1
-    assert quantised.ByteSize() < 0.6 * model.ByteSize()
 
 
 def select(data, split=None, provenance=None, **settings):

@@ -21,9 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not args.out.lower().endswith(".onnx"):
         raise SettingsError(f"--out must end in .onnx, unlike {args.out}")
+    from roikit.utils.outputs import EXPORT, check_output
+
     source = flags.read_settings(args, SourceSettings())
     if args.int8 is None and (args.split or source != SourceSettings()):
         raise SettingsError("flags that describe a dataset need --int8 DATA")
+    check_output(args.out, EXPORT)
     require_torch()
     require("onnx", "onnx", "onnxruntime", "onnxscript")
     from roikit.datasets import open_dataset

@@ -19,7 +19,8 @@ from roikit.inference.onnx.int8.rewrite import quantise
 from roikit.inference.onnx.int8.selection import Selection
 from roikit.inference.onnx.metadata import Metadata
 from roikit.inference.onnx.pipeline import SCORE_FLOOR, detect
-from roikit.utils.files import StrPath, atomic_write
+from roikit.utils.files import StrPath
+from roikit.utils.outputs import EXPORT, atomic_write
 
 _IR_VERSION = 10
 
@@ -44,7 +45,7 @@ def export_int8(detector: Detector, path: StrPath, images: Selection) -> Compari
         with TemporaryDirectory(prefix="roikit-") as folder:
             _save(model, float_file := Path(folder, "float.onnx"))
             before = Measurement.of(float_file, images.scored, check=True)
-    quantised = quantise(model, images.calibration)
+    quantised = quantise(model, images.calibration, detector.backend.pixel_range)
     with _refusing_on_error(detector, "quantised"):
         _try_out(quantised)
     _save(quantised, path)
@@ -77,7 +78,7 @@ def _try_out(model: onnx.ModelProto) -> None:
 
 
 def _save(model: onnx.ModelProto, path: StrPath) -> None:
-    with atomic_write(path) as temporary:
+    with atomic_write(path, EXPORT) as temporary:
         temporary.write_bytes(model.SerializeToString())
 
 
@@ -95,5 +96,7 @@ def _build_model(detector: Detector) -> onnx.ModelProto:
         producer_version=__version__,
     )
     min_score = max(detector.min_score, SCORE_FLOOR)
-    Metadata(detector.classes, min_score, detector.backend.provenance).write(model)
+    inputs, provenance = detector.predictor.network.settings.input, detector.backend.provenance
+    size_limits = (inputs.image_size, inputs.max_size)
+    Metadata(detector.classes, min_score, provenance, inputs.pixel_range, size_limits).write(model)
     return model

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -19,9 +19,12 @@ class Metadata:
     classes: tuple[str, ...]
     min_score: float
     provenance: Provenance = field(default_factory=Provenance)
+    pixel_range: tuple[float, ...] = ()  # the deep values that became 0 and 255 in training
+    size_limits: tuple[int, ...] = ()  # the short side that images are resized to, and the longest
 
     def write(self, model: onnx.ModelProto) -> None:
         values = {"version": VERSION, "classes": self.classes, "min_score": self.min_score}
+        values |= {"pixel_range": self.pixel_range, "size_limits": self.size_limits}
         values |= {name: digests.tolist() for name, digests in vars(self.provenance).items()}
         onnx.helper.set_model_props(model, {key: json.dumps(values[key]) for key in values})
 
@@ -34,9 +37,15 @@ class Metadata:
         if version > VERSION:
             message = f"ONNX format {version} is newer than this roikit reads; upgrade roikit"
             raise DataError.of("newer-file", path, message)
-        digests = {
-            name: np.array(json.loads(texts.get(name, "[]")), np.int64)
-            for name in vars(Provenance())
-        }
-        classes = tuple(json.loads(texts["classes"]))
-        return cls(classes, json.loads(texts["min_score"]), Provenance(**digests))
+
+        def listed(name: str) -> tuple[Any, ...]:
+            return tuple(json.loads(texts.get(name, "[]")))  # older files lack all but the classes
+
+        digests = {name: np.array(listed(name), np.int64) for name in vars(Provenance())}
+        return cls(
+            listed("classes"),
+            json.loads(texts["min_score"]),
+            Provenance(**digests),
+            listed("pixel_range"),
+            listed("size_limits"),
+        )

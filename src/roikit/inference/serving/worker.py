@@ -49,7 +49,8 @@ class Worker:
             async with self._slots:
                 if await is_abandoned():
                     raise HTTPException(408, "the client stopped waiting")
-                pixels = await asyncio.to_thread(images.decode, file)
+                pixel_range = pipeline.backend.pixel_range
+                pixels = await asyncio.to_thread(images.decode, file, pixel_range=pixel_range)
                 pending = self._network_thread.submit(_detect, pipeline, pixels)
                 return json_row(name, size, await asyncio.wrap_future(pending))
 

@@ -1,19 +1,17 @@
 """What a float graph's tensors look like on the user's images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from roikit import images
 from roikit.inference.onnx.int8.layers import FloatGraph, Layer
-from roikit.utils.console import track
-from roikit.utils.files import StrPath
 
 _SAMPLES = 8192  # of each layer's inputs, from all the images together
+_SAMPLES_PER_IMAGE = 1024  # at most; more would repeat its cells and RoIs
 _BLOCK = 768  # inputs whose covariance is kept together; all of VGG's fc6 would take 2.5 GB
 _UNCLIPPED_SHARE = 0.9  # of the images; one odd image must not coarsen the steps for all
 
@@ -50,16 +48,22 @@ class InputStatistics:
 class Calibration:
     """The statistics of each layer's inputs, and the range of each tensor that becomes uint8."""
 
-    def __init__(self, model: onnx.ModelProto, graph: FloatGraph, paths: Sequence[StrPath]) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        graph: FloatGraph,
+        images: Iterable[np.ndarray],
+        num_images: int,
+    ) -> None:
         self.inputs = {layer: InputStatistics(layer) for layer in graph.layers.values()}
         self._extremes: dict[str, list[tuple[float, float]]] = {
             name: [] for name in graph.uint8_tensors
         }
         names = list(dict.fromkeys([*self._extremes, *(layer.input for layer in self.inputs)]))
         session = _session_with_outputs(model, names)
-        rng, count = np.random.default_rng(0), _SAMPLES // len(paths)
-        for path in track(paths, "Calibrating"):
-            outputs = session.run(names, {"image": images.decode(path)})
+        rng, count = np.random.default_rng(0), min(_SAMPLES // num_images, _SAMPLES_PER_IMAGE)
+        for pixels in images:
+            outputs = session.run(names, {"image": pixels})
             tensors = dict(zip(names, outputs, strict=True))
             for name, extremes in self._extremes.items():
                 extremes.append((tensors[name].min(), tensors[name].max()))

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from onnx import helper
 
+from roikit import images
 from roikit.inference.onnx.graph import Graph, Value
 from roikit.inference.onnx.int8 import weights
 from roikit.inference.onnx.int8.calibration import Calibration
@@ -19,11 +20,14 @@ from roikit.utils.files import StrPath
 _MAX_BIAS = 2**30  # half of the int32 that sums a convolution's products
 
 
-def quantise(model: onnx.ModelProto, paths: Sequence[StrPath]) -> onnx.ModelProto:
+def quantise(
+    model: onnx.ModelProto, paths: Sequence[StrPath], pixel_range: images.PixelRange = ()
+) -> onnx.ModelProto:
     """An exported model with its costly layers in int8, calibrated on the images at `paths`."""
     folded = _fold_constants(model)
     source = FloatGraph(folded.graph)
-    graph = _Rewriter(source, Calibration(folded, source, paths)).rewrite()
+    decoded = (images.decode(path, pixel_range=pixel_range) for path in track(paths, "Calibrating"))
+    graph = _Rewriter(source, Calibration(folded, source, decoded, len(paths))).rewrite()
     used = {name for node in graph.nodes for name in node.input}
     constants = [c for c in (*folded.graph.initializer, *graph.constants) if c.name in used]
     inputs, outputs = model.graph.input, model.graph.output
