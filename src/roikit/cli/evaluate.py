@@ -1,7 +1,9 @@
-"""Score a model, or stored results, with the VOC and COCO metrics."""
+"""Score or compare models, or stored results, by AP, precision, recall and counts."""
 
 import argparse
 import json
+import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,20 +12,28 @@ from roikit.settings.data import SourceSettings
 from roikit.settings.training import ComputeSettings
 
 if TYPE_CHECKING:
+    from roikit.detections import Detections
     from roikit.inference import Detector
     from roikit.roidb import RoiDB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model",
+        "models",
+        nargs="+",
         metavar="MODEL_OR_RESULTS",
-        help="a run folder, a model file, a COCO result file, or VOC result files' folder",
+        help="a run, a model file, a COCO result file or VOC results' folder; several to compare",
     )
     flags.add_data(parser)
     parser.add_argument("--split", help="by default test, else val, else what the run held out")
+    parser.add_argument(
+        "--min-score",
+        type=flags.fraction,
+        metavar="S",
+        help="the threshold of precision, recall and counts; by default the model's own",
+    )
     parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
-    parser.add_argument("--report", metavar="FILE", help="write an HTML report on the errors")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML report with plots")
     parser.add_argument("--proposals", metavar="FILE", help="use stored proposals, not the RPN's")
     flags.add_classes(parser)
     flags.add_settings(parser, SourceSettings())
@@ -31,41 +41,75 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from roikit.datasets import open_dataset
-    from roikit.datasets.results import read_results
-    from roikit.metrics.evaluation import check_and_detect, score
-    from roikit.utils.console import say, warn_about
+    from roikit.metrics import comparison
+    from roikit.metrics.evaluation import score
+    from roikit.utils.console import warn_about
 
-    source = flags.read_settings(args, SourceSettings())
-    dataset = open_dataset(args.data, source)
-    is_results = _is_results(Path(args.model))
-    split = args.split or dataset.split_for("test", "val")
-    if split and not args.split:
-        say(f"Scoring the {split} split")
-    if is_results:
-        db = dataset.load(split, with_images=False)
-        results = read_results(args.model, db)
-    else:
-        from roikit.checks.scan import scan
-        from roikit.inference.sharded import sharded_if_launched
-
-        detector = flags.load_detector(args)
-        with sharded_if_launched(detector.backend) as (predictor, is_main):
-            db = scan(dataset.load(split), source.skip_bad).db
-            db = db if split or dataset.has_implicit_split else _held_out_images(db, detector)
-            db = db.with_proposals(args.proposals) if args.proposals else db
-            results = check_and_detect(predictor, db)
-        if not is_main:
-            return
-
+    names = list(dict.fromkeys(args.models))
+    detectors = {
+        name: flags.load_detector(argparse.Namespace(**vars(args), model=name))
+        for name in names
+        if not _is_results(Path(name))
+    }
+    if (detected := _detect(args, names, detectors)) is None:
+        return
+    db, results = detected
     warn_about(db.warnings)
-    evaluation = score(db, results)
-    if args.report:
-        from roikit.metrics.report import write_report
+    evaluations = {}
+    for name in names:
+        own = detectors[name].min_score if name in detectors else None
+        threshold = own if args.min_score is None else args.min_score
+        evaluations[name] = score(db, results[name], threshold)
 
-        title = f"{Path(args.model).name} on {Path(args.data).name}"
-        write_report(args.report, title, db, results, evaluation)
-    print(json.dumps(evaluation.to_dict(), indent=2) if args.json else evaluation)
+    name, is_comparison = names[0], len(args.models) > 1
+    if args.report:
+        from roikit.metrics import report
+
+        data_name = Path(os.path.abspath(args.data)).name
+        if is_comparison:
+            report.write_comparison(args.report, data_name, db, results, evaluations)
+        else:
+            title = f"{Path(name).name} on {data_name}"
+            report.write_report(args.report, title, db, results[name], evaluations[name])
+    if args.json:
+        rows = [{"model": model, **one.to_dict()} for model, one in evaluations.items()]
+        print(json.dumps(rows if is_comparison else evaluations[name].to_dict(), indent=2))
+    else:
+        print(comparison.describe(evaluations) if is_comparison else evaluations[name])
+
+
+def _detect(
+    args: argparse.Namespace, names: list[str], detectors: dict[str, "Detector"]
+) -> tuple["RoiDB", dict[str, list["Detections"]]] | None:
+    """The images to score, and each model's detections in them; None outside the main process."""
+    from roikit.checks.scan import scan
+    from roikit.datasets import open_dataset, selection
+    from roikit.datasets.results import read_results
+    from roikit.inference.sharded import sharded_if_launched
+    from roikit.metrics.evaluation import check_and_detect
+    from roikit.utils.console import say
+
+    with ExitStack() as stack:
+        sharded = {
+            name: stack.enter_context(sharded_if_launched(detector.backend))
+            for name, detector in detectors.items()
+        }
+        source = flags.read_settings(args, SourceSettings())
+        dataset = open_dataset(args.data, source)
+        split = args.split or selection.scoring_split(dataset)
+        db = dataset.load(split, with_images=bool(detectors))
+        db = scan(db, source.skip_bad).db if detectors else db
+        results = {name: read_results(name, db) for name in names if name not in detectors}
+        if not args.split and not dataset.has_implicit_split:
+            provenances = [detector.backend.provenance for detector in detectors.values()]
+            rows = selection.rows_to_score(db, split, provenances)
+            db, results = db[rows], {name: [one[r] for r in rows] for name, one in results.items()}
+        db = db.with_proposals(args.proposals) if args.proposals and detectors else db
+        for name, (predictor, _) in sharded.items():
+            if len(names) > 1:
+                say(f"Detecting with {name}")
+            results[name] = check_and_detect(predictor, db)
+    return (db, results) if all(is_main for _, is_main in sharded.values()) else None
 
 
 def _is_results(path: Path) -> bool:
@@ -78,17 +122,3 @@ def _is_results(path: Path) -> bool:
     if path.suffix != ".ckpt" and existing_path(path).is_dir():
         return not any((path / name).exists() for name in ("model.safetensors", "settings.toml"))
     return path.suffix.lower() in (".json", ".txt")
-
-
-def _held_out_images(db: "RoiDB", detector: "Detector") -> "RoiDB":
-    """The images that the detector's run held out, or all if this is another dataset."""
-    import numpy as np
-
-    from roikit.roidb.provenance import digests
-    from roikit.utils.console import say
-
-    held_out = np.isin(digests(db.paths), detector.backend.provenance.held_back)
-    if not held_out.any():
-        return db
-    say(f"Scoring the {held_out.sum()} images that the run held out")
-    return db[held_out]

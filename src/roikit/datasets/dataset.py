@@ -124,7 +124,8 @@ class Dataset:
 
     def _select_sources(self, sources: Sequence[LabelSource]) -> AnnotationSet:
         """The sources' annotations, with a warning for each unlabelled image beside theirs."""
-        selected, by_split = AnnotationSet(), defaultdict(list)
+        selected = AnnotationSet()
+        by_split: dict[str | None, list[ImageAnnotation]] = defaultdict(list)
         for source in sources:
             selected.extend(self._parsed[source])
             by_split[source.split] += self._parsed[source].annotations

@@ -2,18 +2,23 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from roikit.datasets import open_dataset, selection
 from roikit.datasets.results import read_results
 from roikit.detections import Detections
-from roikit.errors import RoikitError
+from roikit.errors import RoikitError, SettingsError
 from roikit.metrics import coco, voc
+from roikit.metrics.counts import ALL, Counts
+from roikit.metrics.tables import aligned, decimal, signed_percent
+from roikit.metrics.threshold import DEFAULT_THRESHOLD, is_rough
 from roikit.roidb import RoiDB, class_names
 from roikit.roidb.provenance import Provenance, digests
-from roikit.utils.console import warn
+from roikit.settings.data import SourceSettings
+from roikit.utils.console import warn, warn_about
 from roikit.utils.files import StrPath
 
 
@@ -32,6 +37,8 @@ class Detector(Protocol):
 
     @property
     def backend(self) -> Predictor: ...
+    @property
+    def min_score(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,12 @@ class ClassScore:
     ap50: float | None = None
     ap50_11point: float | None = None
     coco_ap: float | None = None
+    # The rest are at the evaluation's `threshold`.
+    counted: int = 0
+    precision: float | None = None
+    recall: float | None = None
+    count_bias: float | None = None  # of the total count: 0.17 is 17% too many
+    count_error: float = 0.0  # the mean absolute error of one image's count
 
 
 @dataclass(frozen=True)
@@ -54,30 +67,82 @@ class Evaluation:
     classes: dict[str, ClassScore]
     min_score: float | None  # the threshold with the best F1; None with no true positive
     f1: float
+    threshold: float = 0.5  # at which the rest are measured, over all classes together
+    counted: int = 0
+    precision: float | None = None
+    recall: float | None = None
+    count_bias: float | None = None
+    count_error: float = 0.0
+
+    @property
+    def objects(self) -> int:
+        return sum(scores.objects for scores in self.classes.values())
 
     def to_dict(self) -> dict[str, Any]:
         """What `roikit evaluate --json` prints."""
         return asdict(self)
 
     def __str__(self) -> str:
-        num_objects = sum(scores.objects for scores in self.classes.values())
-        mean = ClassScore(num_objects, 0, self.ap50, self.ap50_11point, self.coco["ap"])
-        width = max(len(name) for name in ["class", *self.classes])
-        lines = [f"{'class':<{width}}  objects  AP50 area  AP50 11-point  COCO AP"]
-        for name, scores in [*self.classes.items(), ("mean", mean)]:
-            area, eleven, coco_ap = map(_format, (scores.ap50, scores.ap50_11point, scores.coco_ap))
-            aps = f"{area:>9}  {eleven:>13}  {coco_ap:>7}"
-            lines.append(f"{name:<{width}}  {scores.objects:>7}  {aps}")
-        summary = ", ".join(f"{name} {_format(self.coco[name])}" for name in coco.AP_NAMES)
-        best_f1 = f"Best F1 {self.f1:.3f}, at --min-score {_format(self.min_score)}"
-        return "\n".join([*lines, "", f"COCO, on {self.images} images: {summary}", best_f1])
+        mean = ClassScore(self.objects, 0, self.ap50, self.ap50_11point, self.coco["ap"])
+        rows = [["class", "objects", "AP50 area", "AP50 11-point", "COCO AP"]]
+        for name, one in [*self.classes.items(), ("mean", mean)]:
+            aps = map(decimal, (one.ap50, one.ap50_11point, one.coco_ap))
+            rows.append([name, str(one.objects), *aps])
+        summary = ", ".join(f"{name} {decimal(self.coco[name])}" for name in coco.AP_NAMES)
+        best_f1 = f"Best F1 {self.f1:.3f}, at --min-score {decimal(self.min_score)}"
+        if is_rough(self.images, self.objects):
+            best_f1 += f"; from {self.images} images with {self.objects} objects, it is rough"
+        lines = [*aligned(rows), "", f"At --min-score {self.threshold:.3f}:"]
+        lines += [*aligned(count_table(self)), "", f"COCO, on {self.images} images: {summary}"]
+        return "\n".join([*lines, best_f1])
 
 
-def evaluate(detector: Detector | StrPath, db: RoiDB) -> Evaluation:
-    """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name."""
+def count_table(evaluation: Evaluation) -> list[list[str]]:
+    """A header, then a row for each class and one for all, at the evaluation's threshold."""
+    rows = [["class", "objects", "counted", "precision", "recall", "count bias", "count error"]]
+    scores: list[tuple[str, ClassScore | Evaluation]] = list(evaluation.classes.items())
+    for name, one in [*scores, ("all", evaluation)]:
+        ratios = decimal(one.precision), decimal(one.recall), signed_percent(one.count_bias)
+        rows.append([name, str(one.objects), str(one.counted), *ratios, f"{one.count_error:.2f}"])
+    return rows
+
+
+def evaluate(
+    detector: Detector | StrPath,
+    db: RoiDB | StrPath,
+    *,
+    split: str | None = None,
+    min_score: float | None = None,
+) -> Evaluation:
+    """Score a `Detector`, or COCO or VOC result files, on `db`. Classes are matched by name.
+
+    Of a dataset's path, the images are chosen as `roikit evaluate` does, unless `split` names them.
+    Precision, recall and counts are at `min_score`, by default the detector's own.
+    """
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise SettingsError(f"min_score must lie between 0 and 1, unlike {min_score}")
+    predictor = None if isinstance(detector, str | os.PathLike) else detector.backend
+    if not isinstance(db, RoiDB):
+        db = _load_for(predictor, db, split)
+    elif split:
+        raise SettingsError("split says how a dataset is read; give it to roikit.load")
     if isinstance(detector, str | os.PathLike):
-        return score(db, read_results(detector, db))
-    return score(db, check_and_detect(detector.backend, db))
+        return score(db, read_results(detector, db), min_score)
+    threshold = detector.min_score if min_score is None else min_score
+    return score(db, check_and_detect(detector.backend, db), threshold)
+
+
+def _load_for(predictor: Predictor | None, data: StrPath, split: str | None) -> RoiDB:
+    """The images to score a model on, or with no model, stored results."""
+    if not isinstance(data, str | os.PathLike):
+        raise TypeError(f"expected a RoiDB or a dataset's path, not {type(data).__name__}")
+    dataset = open_dataset(data, SourceSettings())
+    chosen = split or selection.scoring_split(dataset)
+    db = dataset.load(chosen, with_images=predictor is not None)
+    warn_about(db.warnings)
+    if predictor is None or split or dataset.has_implicit_split:
+        return db
+    return db[selection.rows_to_score(db, chosen, [predictor.provenance])]
 
 
 def check_and_detect(predictor: Predictor, db: RoiDB) -> list[Detections]:
@@ -103,8 +168,11 @@ def detect(predictor: Predictor, db: RoiDB) -> Iterator[Detections]:
         yield Detections(result.boxes, result.scores, labels)[labels >= 0]
 
 
-def score(db: RoiDB, results: Sequence[Detections]) -> Evaluation:
-    """Every metric for each image's detections, whose labels index `db.classes`."""
+def score(db: RoiDB, results: Sequence[Detections], threshold: float | None = None) -> Evaluation:
+    """Every metric for each image's detections, whose labels index `db.classes`.
+
+    With no `threshold`, precision, recall and counts are at the one with the best F1.
+    """
     counts = voc.object_counts(db).tolist()
     if not any(counts):
         raise RoikitError("these images have no objects to score detections against")
@@ -112,12 +180,16 @@ def score(db: RoiDB, results: Sequence[Detections]) -> Evaluation:
     curves = voc.curves(db, matches)
     summary, coco_aps = coco.score(db, results)
     num_detections = np.bincount(matches.labels, minlength=len(counts)).tolist()
+    min_score, f1 = voc.best_threshold(db, matches) or (None, 0.0)
+    if threshold is None:
+        threshold = DEFAULT_THRESHOLD if min_score is None else min_score
+    counted = Counts.of(db, results, np.array([threshold]))
     classes = {}
     for label, name in enumerate(db.classes):
         curve = curves.get(label)
         aps = (curve.area(), curve.eleven_point(), float(coco_aps[label])) if curve else ()
-        classes[name] = ClassScore(counts[label], num_detections[label], *aps)
-    min_score, f1 = voc.best_threshold(db, matches) or (None, 0.0)
+        by_ap = ClassScore(counts[label], num_detections[label], *aps)
+        classes[name] = replace(by_ap, **_at_threshold(counted, label))
     return Evaluation(
         images=len(db),
         ap50=float(np.mean([curve.area() for curve in curves.values()])),
@@ -126,8 +198,13 @@ def score(db: RoiDB, results: Sequence[Detections]) -> Evaluation:
         classes=classes,
         min_score=min_score,
         f1=f1,
+        threshold=float(threshold),
+        **_at_threshold(counted, ALL),
     )
 
 
-def _format(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _at_threshold(counts: Counts, column: int) -> dict[str, Any]:
+    """One column's fields, at the only threshold of `counts`."""
+    names = ("counted", "precision", "recall", "count_bias", "count_error")
+    values = {name: getattr(counts, name)[0, column].item() for name in names}
+    return {name: None if np.isnan(value) else value for name, value in values.items()}
