@@ -12,6 +12,7 @@ import torch
 import roikit
 from roikit.inference import model_file
 from roikit.roidb import proposal_file
+from roikit.roidb.provenance import digests
 from roikit.settings import flat
 from roikit.training import checkpoint
 
@@ -21,8 +22,13 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(params=sorted(HERE.glob("v*")), ids=lambda folder: folder.name)
-def stored(request):
-    return request.param
+def stored(request, tmp_path_factory):
+    """A version's folder has what changed in it. The rest comes from the versions before."""
+    merged = tmp_path_factory.mktemp("stored")
+    for folder in sorted(HERE.glob("v*")):
+        if folder <= request.param:
+            shutil.copytree(folder, merged, dirs_exist_ok=True)
+    return merged
 
 
 @pytest.mark.parametrize("module", [model_file, checkpoint, proposal_file, flat])
@@ -67,3 +73,14 @@ def test_proposals_keep_their_boxes_and_matches(stored):
     ]
     assert db.proposals[1].objects.tolist() == [1]
     assert db.proposals[1].overlaps == pytest.approx([38 * 36 / 1600])
+
+
+def test_a_checkpoint_of_version_1_keeps_its_hold_out_and_its_backgrounds(tmp_path, cli):
+    """This run had 5 YOLO label files among 12 images, and held a quarter out by its seed."""
+    old = HERE / "v1/partly-labelled"
+    run = shutil.copytree(old / "run", tmp_path / "run")
+    for steps in (2, 3):
+        status, _, err = cli("train", old / "data", "--out", run, "--resume", "--steps", steps)
+        assert (status, f"resumes after step {steps - 1}" in err) == (0, True)
+    held_out = [old / "data" / name for name in (run / "held-back.txt").read_text().split()]
+    assert set(tensors(run)["provenance.held_back"].tolist()) == set(digests(held_out))

@@ -119,13 +119,36 @@ def test_a_finished_run_takes_no_step_even_if_its_data_has_moved(
     ("change", "named"),
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
-        ({"steps": 13}, "steps was 12"),
+        ({"steps": 11}, "steps was 12 and is now 11, but may only grow"),
+        ({"steps": None, "epochs": 1}, "has had 12 steps"),
         ({"flip": False}, "flip"),
     ],
 )
 def test_other_settings_are_refused_by_name(run, db, change, named):
     with pytest.raises(roikit.DataError, match=named):
         roikit.train(db, out=run, resume=True, **RUN | change)
+
+
+@pytest.mark.parametrize("budget", [{"steps": 24}, {"epochs": 4.75}], ids=str)
+def test_a_finished_run_goes_on_with_a_larger_budget(run, finished, db, budget):
+    for _ in range(2):
+        roikit.train(db, out=run, resume=True, **budget)
+        log = records(run)
+        assert log[: len(records(finished))] == records(finished)
+        steps = [record["step"] for record in log if "validation" in record]
+        assert steps == ([4, 8, 12, 16, 24] if "steps" in budget else [4, 8, 12, 15, 22])
+    assert next(record["rate"] for record in log if record["step"] > 12) > 1e-4
+    assert "{} = {}".format(*next(iter(budget.items()))) in (run / "settings.toml").read_text()
+
+
+def test_a_finished_run_is_given_more_minutes(db, tmp_path, monkeypatch):
+    now = iter(range(10**6))
+    monkeypatch.setattr(loop.time, "monotonic", lambda: next(now))
+    for minutes in (1, 2):
+        roikit.train(db, out=tmp_path, resume=True, minutes=minutes, workers=0, **TINY)
+    first, second = (record for record in records(tmp_path) if "validation" in record)
+    assert first["seconds"] <= 60 < 90 < second["seconds"] <= 120
+    assert second["step"] > first["step"] + 3
 
 
 def test_other_data_is_refused_by_name(run, db, shapes, tmp_path):

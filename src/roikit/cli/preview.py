@@ -4,7 +4,6 @@ import argparse
 from dataclasses import asdict
 
 from roikit.cli import flags
-from roikit.cli.train import separate_val_split
 from roikit.errors import DataError, SettingsError
 from roikit.settings.flat import apply
 from roikit.settings.training import Settings
@@ -27,6 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from roikit.checks.preview import draw_batches
     from roikit.checks.scan import scan
     from roikit.datasets import open_dataset
+    from roikit.datasets.selection import separate_val_split
     from roikit.training.plan import dry_run
     from roikit.utils.console import say, warn_about
 

@@ -32,6 +32,7 @@ class RunSettings:
     weights: str = option("imagenet", "initial weights: imagenet, coco, none, a file or a run")
     transformer_weights: str | None = option(None, "a file to use in place of the download")
     classes: tuple[str, ...] = option((), "class names, for detector weights that store none")
+    keep_classes: bool = option(False, "keep the starting detector's classes, and add the data's")
     scheme: Scheme = option("end-to-end", "what trains, and where its RoIs come from")
     proposals: str | None = option(None, "the stored proposals that fast-rcnn trains on")
     train_images: Count = option(0, "train on at most this many of the images; 0 for all")

@@ -17,7 +17,7 @@ from roikit.utils.archive import file_metadata, read_metadata
 from roikit.utils.console import warn
 from roikit.utils.files import atomic_write
 
-VERSION = 1
+VERSION = 2
 CHECKPOINTS_KEPT = 3
 
 
@@ -37,12 +37,15 @@ class Checkpoint:
     data_hashes: dict[str, str]
     trained_parts: tuple[str, ...]
     trained_on: Tensor  # (N,) image digests, those of the detector that it started from too
+    held_back: Tensor | None  # (V,) digests; None in version 1, which drew them from the seed
     network: Mapping[str, Tensor]
     optimiser: Mapping[str, Tensor]
 
     def save(self, folder: Path) -> None:
         """Write this checkpoint, and only then remove the oldest ones."""
         tensors = {"trained_on": self.trained_on}
+        if self.held_back is not None:
+            tensors["held_back"] = self.held_back
         for prefix, state_dict in (("network", self.network), ("solver", self.optimiser)):
             for name, tensor in state_dict.items():
                 tensors[f"{prefix}/{name}"] = tensor.detach().cpu().contiguous()
@@ -76,6 +79,7 @@ class Checkpoint:
             settings=metadata["settings"],
             data_hashes=metadata["data"],
             trained_on=tensors["trained_on"],
+            held_back=tensors.get("held_back"),
             network=_with_prefix(tensors, "network/"),
             optimiser=_with_prefix(tensors, "solver/"),
         )
@@ -107,5 +111,6 @@ def _with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
     crc = 0
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+        if tensors[name].numel():  # an empty one has no bytes to view
+            crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
     return crc

@@ -1,13 +1,12 @@
 """Which images a run trains on, and which it is validated on."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from roikit.checks import duplicates
 from roikit.checks.dataset_check import content_warnings
 from roikit.checks.scan import ScannedDataset, scan
 from roikit.errors import RoikitError
@@ -15,10 +14,9 @@ from roikit.metrics.voc import object_counts
 from roikit.roidb import RoiDB, class_names
 from roikit.roidb.provenance import Provenance
 from roikit.settings.training import Settings
+from roikit.training import held_out
 from roikit.utils.console import warn, warn_about
 from roikit.utils.rng import Purpose, seeded_rng
-
-MAX_HELD_OUT = 500
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,10 @@ class RunData:
         if self.val and self.is_held_out:
             return Provenance(trained_on, self.val.digests)
         return Provenance(trained_on)
+
+    def with_labels(self, db: RoiDB) -> "RunData":
+        """With other labels for the same training images."""
+        return replace(self, train=replace(self.train, db=db))
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -72,7 +74,12 @@ class RunData:
         return replace(self, train=self.train.take(np.sort(rows)), num_unused=len(db) - count)
 
 
-def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
+HoldOut = Callable[[ScannedDataset, Settings], RunData]
+
+
+def prepare_data(
+    db: RoiDB, val: RoiDB | None, settings: Settings, split: HoldOut | None = None
+) -> RunData:
     """Check every image, and hold some out if there are none to validate on."""
     train = scan(db, settings.source.skip_bad)
     scanned_val = None if val is None else scan(val, settings.source.skip_bad)
@@ -81,7 +88,7 @@ def prepare_data(db: RoiDB, val: RoiDB | None, settings: Settings) -> RunData:
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
     if scanned_val is None:
-        return hold_out(train, settings)
+        return (split or hold_out)(train, settings)
 
     known = class_names.lookup(scanned_val.db.classes, db.classes) >= 0
     if not object_counts(scanned_val.db)[known].any():
@@ -99,16 +106,23 @@ def _hash(arrays: Iterable[np.ndarray]) -> str:
 
 
 def hold_out(scanned: ScannedDataset, settings: Settings) -> RunData:
-    """A random split that keeps copies of an image together, and every class in training."""
-    db, seed = scanned.db, settings.run.seed
-    share = settings.run.hold_back if settings.run.validations else 0
-    picture_ids = scanned.digests[duplicates.first_copies(scanned)]  # the same for copies
-    shuffled = seeded_rng(seed, Purpose.HOLD_OUT).permutation(np.unique(picture_ids))
-    is_val = np.isin(picture_ids, shuffled[: min(int(share * len(shuffled)), MAX_HELD_OUT)])
+    """A split for a run that starts with these settings."""
+    inherited = held_out.inherited_provenance(settings.run.weights)
+    return _split(scanned, held_out.choose(scanned, settings.run, inherited))
 
-    is_class_lost = (object_counts(db) > 0) & (object_counts(db[~is_val]) == 0)
-    needed_rows = db.object_image_rows()[is_class_lost[db.objects.labels]]
-    is_val &= ~np.isin(picture_ids, picture_ids[needed_rows])
-    if not object_counts(db[is_val]).any():
+
+def hold_out_again(held_back: np.ndarray | None) -> HoldOut:
+    """Repeats the split of a checkpoint with these digests. One of version 1 has none."""
+
+    def split(scanned: ScannedDataset, settings: Settings) -> RunData:
+        if held_back is None:
+            return _split(scanned, held_out.choose_as_version_1(scanned, settings.run))
+        return _split(scanned, np.isin(scanned.digests, held_back))
+
+    return split
+
+
+def _split(scanned: ScannedDataset, is_val: np.ndarray) -> RunData:
+    if not object_counts(scanned.db[is_val]).any():
         return RunData(scanned, None, is_held_out=False)
     return RunData(scanned.take(~is_val), scanned.take(is_val), is_held_out=True)

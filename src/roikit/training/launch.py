@@ -1,5 +1,6 @@
 """A run from start to finish: check the data, choose the settings, train, and leave the files."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,21 +10,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from roikit.datasets.selection import TrainingSources, load_validation
 from roikit.errors import SettingsError
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
+from roikit.metrics.voc import object_counts
 from roikit.model.faster_rcnn import FasterRCNN
-from roikit.roidb import RoiDB
+from roikit.roidb import RoiDB, class_names
+from roikit.roidb.provenance import Provenance
 from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup, join_process_group, restart_count
-from roikit.settings.data import SourceSettings
 from roikit.settings.flat import apply, flatten, user_settings, write_config
 from roikit.settings.training import Settings
 from roikit.training import resume, summary
 from roikit.training.checkpoint import Checkpoint
-from roikit.training.data import prepare_data
+from roikit.training.data import HoldOut, RunData, hold_out_again, prepare_data
 from roikit.training.folder import RunFolder, default_run_name
 from roikit.training.initial_weights import read_initial_weights
+from roikit.training.kept_classes import warn_of_dropped_classes, with_kept_classes
 from roikit.training.logs.curves import draw_curves
 from roikit.training.logs.logger import read_records
 from roikit.training.loop import train_stages
@@ -38,24 +42,39 @@ from roikit.utils.files import StrPath, write_text
 
 
 def train(
-    db: RoiDB,
-    val: RoiDB | None = None,
+    db: RoiDB | StrPath | Sequence[StrPath],
+    val: RoiDB | StrPath | None = None,
     out: StrPath | None = None,
     *,
     config: StrPath | None = None,
+    split: str | None = None,
     **settings: Any,
 ) -> Detector:
     """Train on `db`, leave the run in the folder `out`, and return its best detector.
 
-    `settings` are those of docs/settings.md, such as `minutes=3`. They override the TOML file
-    `config`. Without `val`, a share of `db` is held out to choose the best weights.
+    `db` is a table, or the paths of datasets, whose splits are chosen as `roikit train` does
+    unless `split` names one. Without `val`, a share of `db` is held out to choose the best weights.
+    `settings` are those of docs/settings.md, such as `minutes=3`. They override the TOML `config`.
     """
-    for name in settings.keys() & flatten(SourceSettings()).keys() - {"skip_bad"}:
-        raise SettingsError(f"{name} says how a dataset is read; give it to roikit.load")
-    request = TrainRequest(
-        db, val, user_settings(config, settings), out, default_run_name(db.paths)
-    )
-    return run_training(request, start_time=time.monotonic()).detector
+    start_time, given = time.monotonic(), user_settings(config, settings)
+    source, sources = apply(Settings(), given).source, None
+    if isinstance(db, RoiDB):
+        reading = settings.keys() & flatten(source).keys() - {"skip_bad"}
+        for name in ["split"] if split else reading:
+            raise SettingsError(f"{name} says how a dataset is read; give it to roikit.load")
+        val = val if val is None or isinstance(val, RoiDB) else load_validation(val, source)
+    else:
+        sources = TrainingSources(_as_paths(db), split, val)
+        db, val = sources.load(source)
+    request = TrainRequest(db, val, given, out, default_run_name(db.paths), sources=sources)
+    return run_training(request, start_time).detector
+
+
+def _as_paths(data: Any) -> list[StrPath]:
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise TypeError(f"expected a RoiDB, a dataset's path or a list of paths, not {data!r:.60}")
+    return paths
 
 
 @dataclass(frozen=True)
@@ -66,6 +85,7 @@ class TrainRequest:
     out: StrPath | None
     name: str = "run"  # of its folder under runs/, if there is no `out`
     stages: Sequence[Stage] = ()  # in place of the scheme's
+    sources: TrainingSources | None = None  # where `db` and `val` were read from, if that is known
 
 
 def run_training(request: TrainRequest, start_time: float) -> Run:
@@ -90,11 +110,14 @@ def run_training(request: TrainRequest, start_time: float) -> Run:
             run = _resume_run(request, checkpoint, folder, group, Clock(start_time))
         else:
             run = _start_run(request, folder, group, Clock(start_time))
-        if not run.state.finished:
+        if has_trained := not run.state.finished:
             train_stages(run, request.stages or SCHEMES[run.settings.run.scheme], checkpoint)
             summary.print_ending(run)
         group.run_on_main(lambda: draw_curves(read_records(folder.metrics), folder.curves))
-        return replace(run, model=group.run_on_main(lambda: Model.load(folder.model)))
+        run = replace(run, model=group.run_on_main(lambda: Model.load(folder.model)))
+        if has_trained and "head" in run.model.trained:
+            summary.print_threshold(run)
+        return run
 
 
 def _attach_proposals(request: TrainRequest) -> TrainRequest:
@@ -113,15 +136,20 @@ def _attach_proposals(request: TrainRequest) -> TrainRequest:
 
 
 def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, clock: Clock) -> Run:
-    given, classes = request.given, request.db.classes
+    given = request.given
     requested = apply(Settings(), given)
-    data = prepare_data(request.db, request.val, requested)
+    data = _prepare(request, requested, group)
+    classes, trainable = data.train.db.classes, data.train.digests
     device = group.run_on_main(lambda: describe_device(requested, group.world_size))
     data = data.limited_to(requested.run.train_images, requested.run.seed)
     settings, weights, reason = plan_training(data.train.db, given, device, clock=clock)
     if given.get("batch_size") is None:
         batch_size = max(settings.batches.batch_size, group.world_size)
         settings = apply(settings, {"batch_size": batch_size})
+    is_open = given.get("validations") is None and not settings.run.patience
+    if is_open and weights.detector and _misses_a_new_class(data, weights.detector):
+        # Weights from before that class was learnt could score best, so the last are kept.
+        settings = apply(settings, {"validations": min(settings.run.validations, 1)})
     data = data.limited_to(settings.run.train_images, settings.run.seed)
     _check_feasible(settings, group, len(data.train.db))
 
@@ -130,14 +158,37 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
 
     model = Model(build_network(), classes, provenance=data.provenance, trained=())
     if weights.detector:
-        trained_on = np.union1d(data.provenance.trained_on, weights.detector.provenance.trained_on)
-        model.provenance = replace(model.provenance, trained_on=trained_on)
+        warn_of_dropped_classes(weights.detector, classes)
+        inherited = weights.detector.provenance
+        still_held_back = np.setdiff1d(inherited.held_back, trainable)
+        model.provenance = Provenance(
+            np.union1d(data.provenance.trained_on, inherited.trained_on),
+            np.union1d(data.provenance.held_back, still_held_back),
+        )
         model.trained = weights.detector.trained
     compute = Compute.choose(requested.compute)
     run = Run(settings, data, model, build_network, TrainState(), folder, compute, group, clock)
     summary.print_plan(run, reason)
     group.run_on_main(lambda: _write_first_files(run))
     return run
+
+
+def _prepare(
+    request: TrainRequest, settings: Settings, group: ProcessGroup, split: HoldOut | None = None
+) -> RunData:
+    data = prepare_data(request.db, request.val, settings, split)
+    if settings.run.keep_classes:
+        return data.with_labels(with_kept_classes(data.train.db, settings, group))
+    return data
+
+
+def _misses_a_new_class(data: RunData, start: Model) -> bool:
+    """Whether the validation images lack a class that the detector has yet to learn."""
+    if data.val is None:
+        return False
+    train, val = data.train.db, data.val.db.with_classes(data.train.db.classes)
+    is_new = (class_names.lookup(train.classes, start.classes) < 0) & (object_counts(train) > 0)
+    return bool((is_new & (object_counts(val)[: len(is_new)] == 0)).any())
 
 
 def _resume_run(
@@ -147,14 +198,17 @@ def _resume_run(
     group: ProcessGroup,
     clock: Clock,
 ) -> Run:
-    classes = request.db.classes
     settings = resume.resumed_settings(checkpoint, request.given, folder.path)
-    data = prepare_data(request.db, request.val, settings)
+    held_back = None if checkpoint.held_back is None else checkpoint.held_back.numpy()
+    data = _prepare(request, settings, group, hold_out_again(held_back))
     data = data.limited_to(settings.run.train_images, settings.run.seed)
+    if data.hashes != checkpoint.data_hashes and (reread := _read_as_then(request, checkpoint)):
+        return _resume_run(reread, checkpoint, folder, group, clock)
     resume.check_same_data(checkpoint, data.hashes, folder.path)
     _check_feasible(settings, group, len(data.train.db))
-    state = resume.resumed_state(checkpoint, settings)
-    if settings.budget.steps != checkpoint.settings["steps"]:
+    classes = data.train.db.classes
+    state = resume.resumed_state(checkpoint, settings, len(data.train.db), folder.path)
+    if settings.budget != apply(Settings(), checkpoint.settings).budget:
         group.run_on_main(lambda: write_config(folder.settings, resume.defining_settings(settings)))
     clock.add(state.seconds)
 
@@ -164,11 +218,26 @@ def _resume_run(
 
     network = FasterRCNN(settings.model, len(classes))
     network.load_state_dict(checkpoint.network)
-    provenance = replace(data.provenance, trained_on=checkpoint.trained_on.numpy())
+    held_back = data.provenance.held_back if held_back is None else held_back
+    provenance = Provenance(checkpoint.trained_on.numpy(), held_back)
     model = Model(network, classes, provenance=provenance, trained=checkpoint.trained_parts)
     say(f"This run {'finished at' if state.finished else 'resumes after'} step {state.step}")
+    if state.finished:
+        say("To train it for longer, give --resume a larger budget")
     compute = Compute.choose(settings.compute)
     return Run(settings, data, model, build_network, state, folder, compute, group, clock)
+
+
+def _read_as_then(request: TrainRequest, checkpoint: Checkpoint) -> TrainRequest | None:
+    """The request with unlabelled images taken as the run took them, if that may be otherwise."""
+    # Before there was a setting, YOLO's were all backgrounds.
+    rule = checkpoint.settings.get("unlabelled", "background")
+    if request.sources is None or "unlabelled" in request.given or rule == "auto":
+        return None
+    given = {**request.given, "unlabelled": rule}
+    say(f"Reading the data as the run did, with --unlabelled {rule}")
+    db, val = request.sources.load(apply(Settings(), given).source)
+    return _attach_proposals(replace(request, db=db, val=val, given=given))
 
 
 def _check_feasible(settings: Settings, group: ProcessGroup, num_images: int) -> None:

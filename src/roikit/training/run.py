@@ -56,6 +56,7 @@ class Run:
             data_hashes=self.data.hashes,
             trained_parts=self.model.trained,
             trained_on=torch.tensor(self.model.provenance.trained_on),
+            held_back=torch.tensor(self.model.provenance.held_back),
             network=self.model.network.state_dict(),
             optimiser=optimiser_state,
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from roikit import fitting
+from roikit.metrics import threshold
 from roikit.metrics.voc import object_counts
 from roikit.training.run import Run
 from roikit.utils.console import say, warn
@@ -32,6 +33,25 @@ def print_plan(run: Run, reason: str) -> None:
     say(f"Using {fitting.describe(settings)}")
 
 
+def print_threshold(run: Run) -> None:
+    """Say which score threshold the finished model has, and what it rests on."""
+    val = run.data.val_sample(run.settings) if run.settings.run.validations else None
+    subject = f"The score threshold is {run.model.min_score:.2f}"
+    advice = "check it on other labelled images with roikit evaluate"
+    if val is None or run.model.min_score == threshold.DEFAULT_THRESHOLD:
+        cause = "no images were validated on" if val is None else "validation found no object"
+        say(f"{subject}, the default, as {cause}; {advice}")
+        return
+    objects = int(object_counts(val).sum())
+    say(f"{subject}, from {_count(len(val), 'validation image')} with {_count(objects, 'object')}")
+    if threshold.is_rough(len(val), objects):
+        say(f"From so few it is rough, and drawn towards {threshold.DEFAULT_THRESHOLD}; {advice}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def print_ending(run: Run) -> None:
     """Say how much the run has seen, and whether more time or more labels would help."""
     steps, data = run.state.step, run.data
@@ -44,7 +64,7 @@ def print_ending(run: Run) -> None:
     elif data.num_unused:
         say(f"{data.num_unused} images were left out; to use them, {more} with no train_images set")
     elif run.state.validations_since_gain == 0 and (steps < ENOUGH_STEPS or epochs < ENOUGH_EPOCHS):
-        say(f"More time would probably help; {more}")
+        say(f"More time would probably help; {more}, with --resume to go on from here")
 
     counts = object_counts(data.train.db)
     scarce = [

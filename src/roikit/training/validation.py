@@ -8,7 +8,7 @@ import numpy as np
 
 from roikit.inference import Detector
 from roikit.inference.predictor import Predictor
-from roikit.metrics import proposal_recall, voc
+from roikit.metrics import proposal_recall, threshold, voc
 from roikit.metrics.evaluation import detect
 from roikit.roidb import RoiDB
 from roikit.runtime.process_group import ProcessGroup
@@ -20,7 +20,7 @@ PROPOSALS_SCORED = 100
 
 class ValidationResult(NamedTuple):
     scores: dict[str, float]  # ap50 and ap; for an RPN alone, recall50 and recall
-    min_score: float | None = None  # the threshold with the best F1
+    min_score: float | None = None
 
     @property
     def main_score(self) -> float | None:
@@ -46,9 +46,9 @@ def validate(
         mean_recall = float(np.mean(list(by_iou.values())))
         return ValidationResult({"recall50": by_iou[0.5], "recall": mean_recall})
     matched = voc.match_dataset(db, results)
-    ap_by_iou, best = voc.mean_ap_by_iou(db, matched), voc.best_threshold(db, matched)
+    ap_by_iou = voc.mean_ap_by_iou(db, matched)
     scores = {"ap50": float(ap_by_iou[0]), "ap": float(ap_by_iou.mean())}
-    return ValidationResult(scores, best[0] if best else None)
+    return ValidationResult(scores, threshold.choose(db, matched))
 
 
 def draw_sample_detections(detector: Detector, db: RoiDB, columns: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from roikit.utils.files import atomic_write
 
 
 def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    figure = Figure(figsize=(10, 4), layout="constrained")
     panels = (("losses", "Training losses", ""), ("validation", "Validation", "o"))
     for axes, (key, title, marker) in zip(figure.subplots(1, 2, sharex=True), panels, strict=True):
         series = defaultdict(list)
@@ -24,7 +24,7 @@ def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
         axes.set_ylim(0, 1.02 if key == "validation" else None)
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-        if axes.lines:
-            axes.legend(frameon=False)
+        if axes.lines:  # the legend goes below, where it can cover none
+            axes.legend(frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     with atomic_write(path) as scratch:
         figure.savefig(scratch, dpi=110)
