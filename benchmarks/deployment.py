@@ -1,0 +1,128 @@
+"""Exports and the server. `python -m benchmarks.deployment RUN DATA` measures a run of your own."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+import roikit
+from benchmarks import runs
+from benchmarks.timing import Work, race, report
+from roikit import images
+from roikit.cli.process import keep_freed_memory, share_cores
+from roikit.datasets import open_dataset
+from roikit.settings.data import SourceSettings
+
+CLIENTS = 16
+_TIMED_IMAGES, _SERVED_IMAGES = 4, 32
+
+
+def deployment(datasets: Path, scratch: Path) -> None:
+    """int8 against float, onnxruntime against OpenVINO, and serve against predict"""
+    for preset in ("fast", "dino"):
+        print(preset, flush=True)
+        runs.train(datasets / "pothole", scratch / preset, 3, "--preset", preset)
+        measure(scratch / preset, datasets / "pothole", scratch)
+
+
+def measure(run: Path, data: Path, scratch: Path) -> None:
+    share_cores()
+    split = open_dataset(data, SourceSettings()).split_for("val", "test")
+    paths = list(roikit.load(data, split).paths)
+    files = {name: scratch / f"{name}.onnx" for name in ("float", "int8")}
+    runs.command("export", run, "--out", files["float"])
+    table = runs.command("export", run, "--out", files["int8"], "--int8", data, "--split", split)
+    print(*table.splitlines()[:-1], sep="\n", flush=True)
+    compare_runtimes(run, files, paths[:_TIMED_IMAGES])
+    for name, model in (("the run", run), ("int8", files["int8"])):
+        compare_serving(name, model, paths[:_SERVED_IMAGES])
+
+
+def compare_runtimes(run: Path, files: dict[str, Path], paths: list[str]) -> None:
+    contenders = {"PyTorch": partial(_predict_decoded, run, paths)}
+    for name, file in files.items():
+        contenders[name] = partial(_predict_decoded, file, paths)
+        if importlib.util.find_spec("openvino"):
+            contenders[f"onnxruntime {name}"] = partial(_onnxruntime, file, paths)
+            contenders[f"OpenVINO {name}"] = partial(_openvino, file, paths)
+    seconds = race(contenders)
+    report("float export against PyTorch", seconds["float"], seconds["PyTorch"])
+    report("int8 against float", seconds["int8"], seconds["float"])
+    for name in files:
+        if theirs := seconds.get(f"OpenVINO {name}"):
+            report(f"onnxruntime against OpenVINO, {name}", seconds[f"onnxruntime {name}"], theirs)
+
+
+def compare_serving(name: str, model: Path, paths: list[str]) -> None:
+    with _server(model) as url:
+        contenders = {
+            "serve": partial(_clients, url, paths),
+            "predict": partial(_predict, model, paths),
+        }
+        seconds = race(contenders, rounds=3)
+    report(f"{CLIENTS} clients against predict, {name}", seconds["serve"], seconds["predict"])
+
+
+def _predict(model: Path, sources: list) -> Work:
+    keep_freed_memory()
+    return partial(roikit.Detector.load(model, "cpu").predict, sources)
+
+
+def _predict_decoded(model: Path, paths: list[str]) -> Work:
+    return _predict(model, list(map(images.decode, paths)))
+
+
+def _onnxruntime(file: Path, paths: list[str]) -> Work:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    keep_freed_memory()
+    session, decoded = onnxruntime.InferenceSession(file), list(map(images.decode, paths))
+    return lambda: [session.run(None, {"image": pixels}) for pixels in decoded]
+
+
+def _openvino(file: Path, paths: list[str]) -> Work:
+    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to Intel
+    import openvino
+
+    keep_freed_memory()
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(file, "CPU", config)
+    decoded = list(map(images.decode, paths))
+    return lambda: [model({"image": pixels}) for pixels in decoded]
+
+
+def _clients(url: str, paths: list[str]) -> Work:
+    client = httpx.Client(base_url=url, timeout=600, trust_env=False)
+    pool = ThreadPoolExecutor(CLIENTS)
+
+    def post(path: str) -> None:
+        client.post("/predict", files={"image": Path(path).read_bytes()}).raise_for_status()
+
+    return lambda: list(pool.map(post, paths))
+
+
+@contextmanager
+def _server(model: Path) -> Iterator[str]:
+    """Yield the address of `roikit serve`, on a free port of localhost."""
+    command = [sys.executable, "-m", "roikit", "serve", model, "--port", "0", "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
+
+
+PARTS = (deployment,)
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        measure(Path(sys.argv[1]), Path(sys.argv[2]), Path(folder))

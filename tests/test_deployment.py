@@ -1,0 +1,76 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+import httpx
+import pytest
+
+ROOT = Path(__file__).parents[1]
+REQUIREMENTS, STORED = ROOT / "requirements-deploy.txt", ROOT / "tests/stored/v1"
+# What only training, checking a dataset and exporting need.
+LEFT_OUT = {"filelock", "huggingface-hub", "onnxscript", "scipy", "timm", "torch", "torchvision"}
+IN_PYTHON = """
+import importlib.util, sys, roikit
+assert importlib.util.find_spec("torch") is None and roikit.__file__.startswith(sys.prefix)
+print(len(roikit.Detector.load(sys.argv[1]).predict(sys.argv[2], min_score=0)))
+"""
+
+
+def test_the_requirements_agree_with_the_project():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["onnx"], *extras["serve"]]
+    expected = [line for line in declared if re.match(r"[\w.-]+", line)[0] not in LEFT_OUT]
+    listed = re.findall(r"^[^#\s].*", REQUIREMENTS.read_text(encoding="utf-8"), re.M)
+    assert sorted(listed) == sorted(expected)
+
+
+@pytest.mark.slow
+def test_an_export_works_in_a_clean_environment_without_torch(tmp_path, monkeypatch):
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # compile only what is imported
+    venv.create(tmp_path / "venv", symlinks=os.name != "nt")
+    scripts = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")
+    python, roikit = scripts / "python", scripts / "roikit"
+    install = (
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        tmp_path / "venv",
+        "install",
+        "--no-compile",
+    )
+    run(*install, "-r", REQUIREMENTS)
+    run(*install, "--no-deps", ROOT)
+
+    model, data = STORED / "model.onnx", STORED / "data"
+    flags = ("--min-score", "0", "--json", "--out", "drawn")
+    (row,) = json.loads(run(roikit, "predict", model, data / "a.jpg", *flags))
+    assert int(run(python, "-c", IN_PYTHON, model, data / "a.jpg")) == len(row["detections"]) > 0
+    scores = json.loads(run(roikit, "evaluate", model, data, "--json", "--report", "report.html"))
+    assert scores["images"] == 2
+
+    command = [roikit, "serve", model, "--port", "0", "--min-score", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[-1]
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                reply = client.post("/predict", files={"image": (data / "a.jpg").read_bytes()})
+                assert client.get("/page.js").status_code == 200
+        finally:
+            server.kill()
+    assert reply.json()["detections"] == row["detections"]
+
+    refused = subprocess.run([roikit, "predict", STORED, data], capture_output=True, text=True)
+    assert (refused.returncode, "needs PyTorch" in refused.stderr) == (1, True)
