@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 QUICK = ("network", "loading", "scale", "endurance")
-LONG = ("accuracy", "tutorial", "schemes", "labelling", "gpu")
+LONG = ("accuracy", "tutorial", "schemes", "labelling", "deployment", "stress", "gpu")
 
 
 def main() -> None:

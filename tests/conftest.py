@@ -1,8 +1,10 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from selenium import webdriver
 
 import roikit
 from roikit.cli import main, process
@@ -66,3 +68,24 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+CHROMIUM_FLAGS = (
+    *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"),
+    *("disable-background-networking", "disable-component-update"),
+)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        stop = pytest.fail if os.environ.get("ROIKIT_REQUIRE_SHARED") else pytest.skip
+        stop("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in (*CHROMIUM_FLAGS, "no-sandbox") if as_root else CHROMIUM_FLAGS:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome

@@ -1,33 +1,11 @@
 import json
-import os
-import shutil
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from support import CAT, DOG, coco_document, write_image, write_text
 
 HTML_NAME = "<script>document.title='ran'</script>$^$"
-CHROMIUM_FLAGS = (
-    *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"),
-    *("disable-background-networking", "disable-component-update"),
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        stop = pytest.fail if os.environ.get("ROIKIT_REQUIRE_SHARED") else pytest.skip
-        stop("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in (*CHROMIUM_FLAGS, "no-sandbox") if as_root else CHROMIUM_FLAGS:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 @pytest.fixture(params=["check", "evaluate"])

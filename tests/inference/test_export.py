@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import roikit
 from roikit import images
@@ -142,6 +143,17 @@ def test_images_with_no_detections_or_no_proposals_work(tmp_path):
     for shape in ((60, 80), (1, 1), (1, 3000)):
         outputs = session.run(None, {"image": noise(*shape)})
         assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
+
+
+@pytest.mark.slow
+def test_roikit_scales_and_resizes_for_an_export_as_for_its_model(tmp_path):
+    detector = random_detector("fast", trunk="test_resnet", pixel_range=(100, 1200))
+    export(detector, tmp_path / "model.onnx")
+    Image.fromarray(noise(401, 533)[..., 0].astype(np.uint16) * 4).save(tmp_path / "deep.png")
+    expected = detector.predict(tmp_path / "deep.png", min_score=0.01)
+    actual = Detector.load(tmp_path / "model.onnx").predict(tmp_path / "deep.png", min_score=0.01)
+    assert actual.scores == pytest.approx(expected.scores, abs=1e-4)
+    assert actual.boxes[0] == pytest.approx(expected.boxes[0], abs=0.01)
 
 
 def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):

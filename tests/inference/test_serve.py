@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import re
 import shutil
 import signal
@@ -16,7 +15,6 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
@@ -239,27 +237,6 @@ def test_a_run_is_served(tiny_run, cli):
         row = post(client).json()
     assert row == printed_row(cli, tiny_run, PHOTO, "--min-score", 0)
     assert row["detections"]
-
-
-CHROMIUM_FLAGS = (
-    *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"),
-    *("disable-background-networking", "disable-component-update"),
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        stop = pytest.fail if os.environ.get("ROIKIT_REQUIRE_SHARED") else pytest.skip
-        stop("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in (*CHROMIUM_FLAGS, "no-sandbox") if as_root else CHROMIUM_FLAGS:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 DROP = """

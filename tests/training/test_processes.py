@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -97,3 +98,22 @@ def test_a_restart_resumes_and_so_does_another_number_of_processes(shapes, tmp_p
     (run / "checkpoints/step-00000012.safetensors").unlink()
     assert "resumes after step 10" in launch(tmp_path, 1, *command, "--resume").stderr
     assert records(run)[-1]["step"] == 12
+
+
+@pytest.mark.slow
+def test_two_agents_resume_though_only_one_counts_the_restart(shapes, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
+    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", ON_LOOPBACK[-1]]
+    train = ["train", shapes, *TINY_FLAGS, "--steps", 8, "--checkpoint-every", 2, "--out", "run"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "DIE_AT": "5"}
+    command = list(map(str, [*torchrun, SPY, *train]))
+    agents = [subprocess.Popen(command, cwd=tmp_path, env=environment) for _ in range(2)]
+    try:
+        assert [agent.wait(timeout=240) for agent in agents] == [0, 0]
+    finally:
+        for agent in agents:
+            agent.terminate()
+    steps = [int(line.split()[0]) for line in (tmp_path / "seen-1.txt").read_text().splitlines()]
+    assert steps == [0, 1, 2, 3, 4, 4, 5, 6, 7]

@@ -21,7 +21,10 @@ def run(args: argparse.Namespace) -> int:
     from roikit.checks.dataset_check import check_dataset
     from roikit.datasets import open_dataset
     from roikit.training.plan import dry_run
+    from roikit.utils import outputs
 
+    if args.report:
+        outputs.check_output(args.report, outputs.REPORT)
     given = flags.read_overrides(args)
     dataset = open_dataset(args.data, apply(Settings(), given).source)
     # Checking the training split alone hides the validation split that a run would use.

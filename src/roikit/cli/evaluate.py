@@ -43,8 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from roikit.metrics import comparison
     from roikit.metrics.evaluation import score
+    from roikit.utils import outputs
     from roikit.utils.console import warn_about
 
+    if args.report:
+        outputs.check_output(args.report, outputs.REPORT)
     names = list(dict.fromkeys(args.models))
     detectors = {
         name: flags.load_detector(argparse.Namespace(**vars(args), model=name))

@@ -7,6 +7,7 @@ from roikit.cli import flags
 from roikit.errors import DataError, SettingsError
 from roikit.settings.flat import apply
 from roikit.settings.training import Settings
+from roikit.utils import limits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png or .jpg file")
     parser.add_argument("--split", help="by default train, if there is one, or else all")
     parser.add_argument(
-        "--count", type=flags.positive_int, default=8, metavar="N", help="images to draw"
+        "--count",
+        type=flags.count_up_to(limits.PREVIEW_IMAGES),
+        default=8,
+        metavar="N",
+        help="images to draw",
     )
     flags.add_training_settings(parser)
 
@@ -28,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from roikit.datasets import open_dataset
     from roikit.datasets.selection import separate_val_split
     from roikit.training.plan import dry_run
+    from roikit.utils import outputs
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
@@ -36,6 +42,7 @@ def run(args: argparse.Namespace) -> None:
     requested = apply(Settings(), given)
     dataset = open_dataset(args.data, requested.source)
     db = dataset.load(args.split or dataset.split_for("train", "trainval"))
+    outputs.check_output(args.out, outputs.PICTURE, db.paths)
     warn_about(db.warnings)
     if db.objects.ignored.all():
         raise DataError.of("no-labels", args.data, "these images have no objects to show")
@@ -45,6 +52,6 @@ def run(args: argparse.Namespace) -> None:
     settings, db = dry_run(given, scanned, separate_val_split([dataset], db) is not None)
     seed, model = settings.run.seed, settings.model
     batches = Batches(db, seed=seed, **asdict(settings.batches), **asdict(model.rois))
-    images.save(args.out, draw_batches(batches, args.count, db.classes, model, seed))
+    images.save_drawing(args.out, draw_batches(batches, args.count, db.classes, model, seed))
     say(f"Green {'RoIs' if db.proposals else 'anchors'} are foreground, and blue ones background")
     print(args.out)

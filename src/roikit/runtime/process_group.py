@@ -73,10 +73,6 @@ class ProcessGroup:
         return sums.tolist()
 
 
-def restart_count() -> int:
-    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
-
-
 def was_restarted(group: ProcessGroup) -> bool:
     """Whether `torchrun` has restarted the processes. Each machine counts only its own failures."""
     return any(group.all_gather([int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))]))

@@ -10,7 +10,8 @@ import tomli_w
 from roikit.errors import DataError, SettingsError
 from roikit.settings.options import Section, reject_unknown, updated
 from roikit.settings.training import Budget, Settings
-from roikit.utils.files import StrPath, read_text, write_text
+from roikit.utils.files import StrPath, read_text
+from roikit.utils.outputs import write_text
 
 VERSION = 1
 

@@ -8,7 +8,15 @@ from msgspec import Meta
 from roikit.errors import SettingsError
 from roikit.settings.data import BatchSettings, SourceSettings
 from roikit.settings.model import ModelSettings
-from roikit.settings.options import Count, Fraction, NonNegative, Positive, PositiveCount, option
+from roikit.settings.options import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Workers,
+    option,
+)
 
 Scheme = Literal["end-to-end", "rpn", "fast-rcnn", "alternating"]
 CachedViews = Annotated[int, Meta(ge=0, le=6)]
@@ -75,7 +83,7 @@ class ComputeSettings:
 class ProcessSettings:
     """How a run is executed and logged. None of these settings defines the run."""
 
-    workers: Count = option(1, "threads that build batches ahead of training")
+    workers: Workers = option(1, "threads that build batches ahead of training")
     cache_mb: Count = option(1024, "megabytes of decoded images that are kept in memory")
     feature_cache_mb: Count = option(3072, "megabytes of frozen features kept in memory")
     overwrite: bool = option(False, "replace the run that is already in the output folder")

@@ -1,21 +1,20 @@
 """Checkpoints: all that a run needs to go on exactly as it would have (docs/files.md)."""
 
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from roikit.errors import DataError
+from roikit.inference.model_file import checksum
 from roikit.training.state import TrainState
 from roikit.utils.archive import file_metadata, read_metadata
 from roikit.utils.console import warn
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import atomic_write
 
 VERSION = 2
 CHECKPOINTS_KEPT = 3
@@ -53,7 +52,7 @@ class Checkpoint:
             "position": asdict(self.state) | asdict(self.log) | {"trained": self.trained_parts},
             "settings": self.settings,
             "data": self.data_hashes,
-            "checksum": _checksum(tensors),
+            "checksum": checksum(tensors),
         }
         path = folder / f"step-{self.state.step:08}.safetensors"
         with atomic_write(path) as scratch:
@@ -69,7 +68,7 @@ class Checkpoint:
     def load(cls, path: Path) -> "Checkpoint":
         metadata = read_metadata(path, "checkpoint", VERSION)
         tensors = safetensors.torch.load(path.read_bytes())  # a mapped file could not be removed
-        if _checksum(tensors) != metadata["checksum"]:
+        if checksum(tensors) != metadata["checksum"]:
             raise DataError.of("bad-file", path, "the checkpoint is damaged")
         position = metadata["position"]
         return cls(
@@ -106,11 +105,3 @@ def checkpoint_files(folder: Path) -> list[Path]:
 
 def _with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}
-
-
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    crc = 0
-    for name in sorted(tensors):
-        if tensors[name].numel():  # an empty one has no bytes to view
-            crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
-    return crc

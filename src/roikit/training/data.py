@@ -63,15 +63,21 @@ class RunData:
         db = self.train.db
         if not 0 < count < len(db) or self.num_unused:
             return self
+        rows = np.sort(self.priority_order(seed)[:count])
+        return replace(self, train=self.train.take(rows), num_unused=len(db) - count)
+
+    def priority_order(self, seed: int) -> np.ndarray:
+        """(N,) rows of the training images: random, but with each class's spread over the start."""
+        db = self.train.db
         order = seeded_rng(seed, Purpose.SUBSET).permutation(len(db))
-        image_rows, is_reserved = db.object_image_rows(), np.zeros(len(db), bool)
-        per_class = max(count // (2 * len(db.classes)), 1)
+        image_rows, turns = db.object_image_rows(), np.arange(len(db))
         for label in range(len(db.classes)):
             with_class = image_rows[(db.objects.labels == label) & ~db.objects.ignored]
-            is_reserved[order[np.isin(order, with_class)][:per_class]] = True
-        count = max(count, int(is_reserved.sum()))
-        rows = order[np.argsort(~is_reserved[order], kind="stable")][:count]
-        return replace(self, train=self.train.take(np.sort(rows)), num_unused=len(db) - count)
+            places = np.flatnonzero(np.isin(order, with_class))
+            # Each class gets its first image at once, and then an equal part of half the turns.
+            latest_turns = 2 * len(db.classes) * np.arange(len(places)) - 1
+            turns[places] = np.minimum(turns[places], latest_turns)
+        return order[np.argsort(turns, kind="stable")]
 
 
 HoldOut = Callable[[ScannedDataset, Settings], RunData]

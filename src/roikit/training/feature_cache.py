@@ -1,6 +1,7 @@
 """Frozen features, computed once for each whole image and resampled into each crop."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from roikit.utils.threads import prefetch
 class View(NamedTuple):
     """One image, as the backbone sees it."""
 
-    row: int
+    path: str
     size: images.Size
     is_flipped: bool
 
@@ -49,6 +50,31 @@ class FeatureCache:
         loaded = track(prefetch(self._load, shard, workers=1), "Computing features", len(shard))
         other_maps = group.all_gather(map(self._compute, loaded))
         self._maps = dict(zip(views[:count], [first_maps, *other_maps], strict=False))
+
+    def fill_until(self, is_late: Callable[[int], bool]) -> int | None:
+        """Compute every image's first view, then every second one, and so on, in one process.
+
+        Returns how many were done if `is_late` of that number stopped it, and otherwise None.
+        """
+        by_rank = itertools.zip_longest(*map(self._views_of, range(len(self._db))))
+        views = [view for same_rank in by_rank for view in same_rank if view]
+        free_bytes = self._settings.process.feature_cache_mb * 2**20
+        loaded = track(prefetch(self._load, views, workers=1), "Computing features", len(views))
+        for view, pixels in zip(views, loaded, strict=True):
+            if is_late(len(self._maps)):
+                return len(self._maps)
+            maps = self._compute(pixels)
+            free_bytes -= sum(level.nbytes for level in maps)
+            if free_bytes < 0:
+                break
+            self._maps[view] = maps
+        return None
+
+    def for_images(self, db: RoiDB, settings: Settings) -> "FeatureCache":
+        """A cache for some of these images, in any order, that has the maps computed so far."""
+        cache = FeatureCache(db, self._predictor, settings)
+        cache._maps = self._maps
+        return cache
 
     def crops(self, plans: Sequence[ImagePlan], crop_size: images.Size) -> list[Tensor]:
         """The neck's first inputs, as (B, C, h, w) maps, for the planned crops of a batch."""
@@ -84,7 +110,11 @@ class FeatureCache:
         batches, size = self._settings.batches, self._db.size_of(row)
         detection_size = self._settings.model.input.image_size
         views = [
-            View(row, images.fitted_size(size, short_side, batches.max_size), is_flipped)
+            View(
+                self._db.paths[row],
+                images.fitted_size(size, short_side, batches.max_size),
+                is_flipped,
+            )
             for short_side in (detection_size, min(batches.scales), max(batches.scales))
             for is_flipped in (False, batches.flip)
         ]
@@ -105,7 +135,7 @@ class FeatureCache:
 
     def _load(self, view: View) -> np.ndarray:
         """The view's (H, W, 3) uint8 pixels."""
-        decoded = images.decode(self._db.paths[view.row], view.size, self._predictor.pixel_range)
+        decoded = images.decode(view.path, view.size, self._predictor.pixel_range)
         pixels = images.resize(decoded, view.size)
         return np.fliplr(pixels).copy() if view.is_flipped else pixels
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import filelock
 from roikit.errors import DataError
 from roikit.inference.model_file import FILE_NAME
 from roikit.training.checkpoint import Checkpoint, checkpoint_files
-from roikit.utils.files import TEMPORARY_PREFIX, StrPath
+from roikit.utils.files import StrPath
+from roikit.utils.outputs import TEMPORARY_PREFIX, atomic_write
 
 _SPLIT_OR_IMAGES = re.compile(r"(train(ing|val)?|val(id|idation)?|test|(jpeg)?images?)\d*", re.I)
 
@@ -86,6 +88,16 @@ class RunFolder:
             raise DataError.of("run-exists", self.path, message)
         return None
 
-    def clear(self) -> None:
+    def clear(self, inputs: Sequence[str | None]) -> None:
+        """Remove the earlier run's files, but none of the new run's `inputs`.
+
+        An input stays until the run replaces it, and a copy stays for good.
+        """
+        paths = [Path(name) for name in inputs if name]
+        kept = {(path / FILE_NAME if path.is_dir() else path).resolve() for path in paths}
         for file in self.files():
-            file.unlink()
+            if file.resolve() not in kept:
+                file.unlink()
+            else:
+                with atomic_write(file.with_name(f"initial-{file.name}")) as copy:
+                    shutil.copyfile(file, copy)

@@ -19,12 +19,13 @@ from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import RoiDB, class_names
 from roikit.roidb.provenance import Provenance
 from roikit.runtime.compute import Compute
-from roikit.runtime.process_group import ProcessGroup, join_process_group, restart_count
+from roikit.runtime.process_group import ProcessGroup, join_process_group, was_restarted
 from roikit.settings.flat import apply, flatten, user_settings, write_config
 from roikit.settings.training import Settings
 from roikit.training import resume, summary
 from roikit.training.checkpoint import Checkpoint
 from roikit.training.data import HoldOut, RunData, hold_out_again, prepare_data
+from roikit.training.feature_budget import with_features_in_time
 from roikit.training.folder import RunFolder, default_run_name
 from roikit.training.initial_weights import read_initial_weights
 from roikit.training.kept_classes import warn_of_dropped_classes, with_kept_classes
@@ -38,7 +39,8 @@ from roikit.training.stages import SCHEMES, Stage
 from roikit.training.state import TrainState
 from roikit.utils.console import say
 from roikit.utils.extras import require
-from roikit.utils.files import StrPath, write_text
+from roikit.utils.files import StrPath
+from roikit.utils.outputs import write_text
 
 
 def train(
@@ -95,9 +97,9 @@ def run_training(request: TrainRequest, start_time: float) -> Run:
     device = Compute.choose(requested.compute).device
     if requested.process.tensorboard:
         require("tensorboard", "tensorboard")
-    may_resume = requested.process.resume or restart_count() > 0
     gpus = [device] if device.type == "cuda" else []
     with join_process_group(device) as group, torch.random.fork_rng(gpus), ExitStack() as locks:
+        may_resume = requested.process.resume or was_restarted(group)
 
         def open_folder() -> tuple[RunFolder, Checkpoint | None]:
             out, name = request.out, request.name
@@ -139,7 +141,7 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     given = request.given
     requested = apply(Settings(), given)
     data = _prepare(request, requested, group)
-    classes, trainable = data.train.db.classes, data.train.digests
+    all_data, classes = data, data.train.db.classes
     device = group.run_on_main(lambda: describe_device(requested, group.world_size))
     data = data.limited_to(requested.run.train_images, requested.run.seed)
     settings, weights, reason = plan_training(data.train.db, given, device, clock=clock)
@@ -156,21 +158,35 @@ def _start_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, cl
     def build_network() -> FasterRCNN:
         return weights.build_network(settings, classes)
 
-    model = Model(build_network(), classes, provenance=data.provenance, trained=())
+    model = Model(build_network(), classes, trained=())
     if weights.detector:
         warn_of_dropped_classes(weights.detector, classes)
-        inherited = weights.detector.provenance
-        still_held_back = np.setdiff1d(inherited.held_back, trainable)
-        model.provenance = Provenance(
-            np.union1d(data.provenance.trained_on, inherited.trained_on),
-            np.union1d(data.provenance.held_back, still_held_back),
-        )
         model.trained = weights.detector.trained
     compute = Compute.choose(requested.compute)
     run = Run(settings, data, model, build_network, TrainState(), folder, compute, group, clock)
     summary.print_plan(run, reason)
+    is_fitted = given.get("train_images") is None and given.get("cached_views") is None
+    if (
+        is_fitted
+        and settings.run.cached_views
+        and settings.budget.minutes
+        and group.world_size == 1
+    ):
+        run = with_features_in_time(run, all_data)
+    model.provenance = _provenance(run.data, all_data, weights.detector)
     group.run_on_main(lambda: _write_first_files(run))
     return run
+
+
+def _provenance(data: RunData, all_data: RunData, start: Model | None) -> Provenance:
+    """The images that the run trains on and holds out, with those of its starting detector."""
+    if start is None:
+        return data.provenance
+    still_held_back = np.setdiff1d(start.provenance.held_back, all_data.train.digests)
+    return Provenance(
+        np.union1d(data.provenance.trained_on, start.provenance.trained_on),
+        np.union1d(data.provenance.held_back, still_held_back),
+    )
 
 
 def _prepare(
@@ -255,7 +271,7 @@ def _check_feasible(settings: Settings, group: ProcessGroup, num_images: int) ->
 
 
 def _write_first_files(run: Run) -> None:
-    run.folder.clear()
+    run.folder.clear(inputs=[run.settings.run.weights, run.settings.run.proposals])
     write_config(run.folder.settings, resume.defining_settings(run.settings))
     if run.data.val and run.data.is_held_out:
         write_text(run.folder.held_out, "".join(f"{path}\n" for path in run.data.val.db.paths))

@@ -56,5 +56,6 @@ def draw_sample_detections(detector: Detector, db: RoiDB, columns: int) -> np.nd
     pictures = []
     for record, detections in zip(db, detector.predictor.detect_dataset(db), strict=True):
         confident = detections[detections.scores >= detector.min_score]
-        pictures.append(drawing.draw_detections(record.image(), confident, detector.classes))
+        pixels = record.image(detector.backend.pixel_range)
+        pictures.append(drawing.draw_detections(pixels, confident, detector.classes))
     return drawing.image_grid(pictures, columns)

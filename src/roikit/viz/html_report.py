@@ -2,9 +2,11 @@
 
 import base64
 import io
+import warnings
 from typing import Any
 
 import jinja2
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,10 +14,12 @@ from PIL import Image
 
 from roikit import images
 from roikit.errors import DataError
-from roikit.utils.files import StrPath, write_text
+from roikit.utils.files import StrPath
+from roikit.utils.outputs import REPORT, write_text
 from roikit.viz.drawing import Overlay, draw_boxes
 
 ACCENT_COLOUR = "#2b6cb0"
+_SVG_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "roikit"}
 _IMAGE_SIDE = 280
 _MIN_CROP_MARGIN = 48  # pixels shown around a box, however small it is
 
@@ -28,13 +32,13 @@ def write(path: StrPath, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_text(path, environment.get_template(template).render(values))
+    write_text(path, environment.get_template(template).render(values), REPORT)
 
 
 def image_url(path: str, overlay: Overlay, crop_to: np.ndarray | None = None) -> str | None:
     """A data URL of an image with its overlay, cropped around a (4,) box; None if unreadable."""
     try:
-        pixels = images.decode(path)
+        pixels = images.decode(path, pixel_range=None)
     except DataError:
         return None
     origin = np.zeros(2, int)
@@ -58,9 +62,12 @@ def new_plot(title: str, xlabel: str, ylabel: str) -> Axes:
 
 
 def plot_url(axes: Axes) -> str:
+    """A data URL of the plot. Its text is left to the browser, which has fonts for every script."""
     assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-    return _data_url("png", buffer)
+    with matplotlib.rc_context(_SVG_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        axes.figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _data_url("svg+xml", buffer)
 
 
 def _data_url(image_format: str, buffer: io.BytesIO) -> str:

@@ -20,7 +20,8 @@ from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import read_bytes, write_text
+from roikit.utils.files import read_bytes
+from roikit.utils.outputs import write_text
 
 TITLE = "COCO"
 IMAGE_FOLDER = "images/{split}"

@@ -23,7 +23,7 @@ from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects
 from roikit.errors import DataError, Problem
 from roikit.images import Size
 from roikit.roidb import RoiDB
-from roikit.utils.files import write_text
+from roikit.utils.outputs import write_text
 
 TITLE = "Label Studio"
 IMAGE_FOLDER = "images/{split}"

@@ -20,7 +20,8 @@ from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB, class_names
 from roikit.utils import limits
 from roikit.utils.console import track
-from roikit.utils.files import read_bytes, read_text, write_text
+from roikit.utils.files import read_bytes, read_text
+from roikit.utils.outputs import write_text
 
 TITLE = "VOC"
 IMAGE_FOLDER = "JPEGImages"

@@ -34,7 +34,8 @@ from roikit.images import Size
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils.console import track, warn
-from roikit.utils.files import read_bytes, write_text
+from roikit.utils.files import read_bytes
+from roikit.utils.outputs import write_text
 
 TITLE = "YOLO"
 IMAGE_FOLDER = "images/{split}"

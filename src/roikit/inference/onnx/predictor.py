@@ -1,6 +1,7 @@
 """Running an exported file in onnxruntime, without torch."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from roikit import images
+from roikit import boxes, images
 from roikit.detections import Detections
 from roikit.errors import DataError, RoikitError, SettingsError
 from roikit.inference.backend import Suppression
@@ -41,7 +42,8 @@ class OnnxPredictor:
         check_not_zeroed(path)
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
         self.classes, self.min_score = metadata.classes, metadata.min_score
-        self.provenance, self.pixel_range = metadata.provenance, ()
+        self.provenance, self.pixel_range = metadata.provenance, metadata.pixel_range
+        self._size_limits = metadata.size_limits
 
     def __str__(self) -> str:
         return f"onnxruntime's {self._session.get_providers()[0]}"
@@ -54,13 +56,16 @@ class OnnxPredictor:
             "max_detections": np.array([suppression.max_detections], np.int64),
         }
         for pixels in images:
-            inputs = {"image": np.ascontiguousarray(pixels), **options}
-            yield Detections(*self._session.run(None, inputs))
+            resized = self._resize(np.ascontiguousarray(pixels))
+            corners, scores, labels = self._session.run(None, {"image": resized, **options})
+            size = pixels.shape[1::-1]
+            scale = np.tile(np.divide(size, resized.shape[1::-1], dtype=np.float32), 2)
+            yield Detections(boxes.clip(corners * scale, *size), scores, labels)
 
     def detect_dataset(self, db: RoiDB) -> Iterator[Detections]:
         if db.proposals:
             raise SettingsError("an ONNX file always makes its own proposals")
-        decoded = prefetch(images.decode, db.paths, workers=1)
+        decoded = prefetch(partial(images.decode, pixel_range=self.pixel_range), db.paths, 1)
         return self.detect(track(decoded, "Detecting", len(db)), self.suppression)
 
     def save(self, path: StrPath) -> None:
@@ -68,6 +73,13 @@ class OnnxPredictor:
             raise SettingsError(f"an exported detector is saved as .onnx, unlike {path}")
         with atomic_write(path, EXPORT) as temporary:
             temporary.write_bytes(self._path.read_bytes())
+
+    def _resize(self, pixels: np.ndarray) -> np.ndarray:
+        """The image at the network's size. The graph can resize it, but slowly and in float."""
+        if not self._size_limits:  # an older file
+            return pixels
+        size = (pixels.shape[1], pixels.shape[0])
+        return images.resize(pixels, images.fitted_size(size, *self._size_limits))
 
 
 def _providers(compute: ComputeSettings) -> list[str | tuple[str, dict[str, str]]]:

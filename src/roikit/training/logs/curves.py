@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import atomic_write
 
 
 def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:

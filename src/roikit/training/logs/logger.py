@@ -14,7 +14,7 @@ from roikit.training.folder import RunFolder
 from roikit.training.logs.tensorboard import TensorBoardWriter
 from roikit.training.state import TrainState
 from roikit.utils.console import console, say
-from roikit.utils.files import write_text
+from roikit.utils.outputs import write_text
 
 STEPS_PER_RECORD = 10
 
