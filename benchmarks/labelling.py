@@ -12,19 +12,24 @@ import numpy as np
 
 import roikit
 from roikit.cli.process import keep_freed_memory
+from roikit.detections import Detections
 from roikit.inference.prelabelling import most_informative
+from roikit.metrics import threshold, voc
+from roikit.metrics.counts import ALL, Counts
+from roikit.metrics.evaluation import detect, score
+from roikit.roidb import RoiDB
 from roikit.utils.console import console
 
 DATASETS, SEEDS = ("aquarium", "pothole"), range(3)
-FIRST, NEXT, POOL, SCORED = 10, 10, 80, 64
+FIRST, NEXT, POOL, SCORED, DRAWS = 10, 10, 80, 64, 100
 NETWORK = {"preset": "dino", "image_size": 224, "max_size": 320, "stride": 8, "token_stride": 20}
-RECIPE = NETWORK | {"steps": 100, "crop": 160, "cached_views": 1, "validations": 0}
+RECIPE = NETWORK | {"steps": 60, "crop": 160, "cached_views": 1, "validations": 0}
 
 
-def one_round(data: Path, seed: int, scratch: Path) -> dict[str, tuple[float, int]]:
-    """For each way to choose, the AP50 after retraining and the number of objects labelled."""
-    db, test = roikit.load(data, "train"), roikit.load(data, "valid")
-    test = test[np.random.default_rng(0).permutation(len(test))[:SCORED]]
+def one_round(
+    db: RoiDB, test: RoiDB, seed: int, scratch: Path
+) -> dict[str, tuple[list[Detections], int]]:
+    """For each way to choose, the retrained model's detections and the objects labelled."""
     db = db[np.random.default_rng(seed).permutation(len(db))]
     first, pool = db[:FIRST], db[FIRST : FIRST + POOL]
     train = partial(roikit.train, seed=seed, overwrite=True, **RECIPE)
@@ -33,23 +38,50 @@ def one_round(data: Path, seed: int, scratch: Path) -> dict[str, tuple[float, in
     outcomes = {}
     for name, rows in choices.items():
         detector = train(first + pool[rows], out=scratch / "second", weights=scratch / "first")
-        outcomes[name] = roikit.evaluate(detector, test).ap50, len(pool[rows].objects.labels)
+        outcomes[name] = list(detect(detector.backend, test)), len(pool[rows].objects.labels)
     return outcomes
 
 
-def next_images(datasets: Path, scratch: Path) -> None:
-    """AP50 after 10 labelled images and 10 more of 80, chosen by --next or at random"""
+def threshold_errors(db: RoiDB, results: list[Detections], images: int) -> np.ndarray:
+    """(2, 2) mean F1 lost and |count bias| on `db`, with a threshold from a few of its images.
+
+    The first row is for the threshold with the best F1 on those, and the second for a run's.
+    """
+    rng, chosen = np.random.default_rng(0), []
+    for _ in range(DRAWS):
+        rows = rng.choice(len(db), images, replace=False)
+        matches = voc.match_dataset(db[rows], [results[row] for row in rows])
+        best = voc.best_threshold(db[rows], matches)
+        default = threshold.DEFAULT_THRESHOLD
+        chosen.append(
+            [best[0] if best else default, threshold.choose(db[rows], matches) or default]
+        )
+    counts = Counts.of(db, results, np.ravel(chosen))
+    errors = [score(db, results).f1 - counts.f1[:, ALL], np.abs(counts.count_bias[:, ALL])]
+    return np.reshape(errors, (2, DRAWS, 2)).mean(axis=1).T
+
+
+def rounds(datasets: Path, scratch: Path) -> None:
+    """AP50 after 10 labelled images and 10 more of 80; then thresholds from a few images"""
     keep_freed_memory()
     console.quiet = True
     for name in DATASETS:
-        gains = []
+        db, test = (roikit.load(datasets / name, split) for split in ("train", "valid"))
+        test = test[np.random.default_rng(0).permutation(len(test))[:SCORED]]
+        gains, all_results = [], []
         for seed in SEEDS:
-            outcomes = one_round(datasets / name, seed, scratch)
-            gains.append(outcomes["--next"][0] - outcomes["random"][0])
-            parts = [f"{how} {ap:.3f} ({count} objects)" for how, (ap, count) in outcomes.items()]
+            outcomes = one_round(db, test, seed, scratch)
+            all_results += [results for results, _ in outcomes.values()]
+            aps = {how: score(test, results).ap50 for how, (results, _) in outcomes.items()}
+            gains.append(aps["--next"] - aps["random"])
+            parts = [f"{how} {aps[how]:.3f} ({outcomes[how][1]} objects)" for how in outcomes]
             print(f"  {name}, seed {seed}: {', '.join(parts)}", flush=True)
         mean, spread = statistics.mean(gains), statistics.stdev(gains)
         print(f"  {name}: --next gains {mean:+.3f}; standard deviation {spread:.3f}", flush=True)
+        for images in (1, 3, 8):
+            errors = np.mean([threshold_errors(test, one, images) for one in all_results], axis=0)
+            best, ours = (f"F1 -{f1:.3f}, count off by {bias:.0%}" for f1, bias in errors)
+            print(f"  {name}, from {images} images: best F1 {best}; a run's {ours}", flush=True)
 
 
-PARTS = (next_images,)
+PARTS = (rounds,)

@@ -49,7 +49,7 @@ def chosen(images, *rows):
 
 def test_one_easy_image_does_not_set_an_extreme_threshold_but_many_do():
     rows = (0, 0.999, 0), (200, 0.995, 0), (600, 0.985, 0)
-    assert 0.5 < chosen(1, *rows) < 0.7 < chosen(8, *rows) < 0.95 < chosen(100, *rows) < 0.995
+    assert 0.6 < chosen(1, *rows) < 0.75 < chosen(8, *rows) < 0.95 < chosen(100, *rows) < 0.995
 
 
 def test_a_model_with_low_scores_still_finds_something():

@@ -17,7 +17,7 @@ from roikit.metrics.tables import decimal, signed_percent
 from roikit.roidb import RoiDB
 from roikit.utils.files import StrPath
 from roikit.viz import html_report
-from roikit.viz.drawing import GREEN, Overlay
+from roikit.viz.drawing import GREEN, RED, Overlay
 
 _IMAGES_PER_KIND, _MAX_GAPS, _MAX_CURVES, _MAX_MATRIX_CLASSES = 8, 50, 10, 20
 _SAME_PLACE_COVERAGE = 0.3
@@ -35,7 +35,7 @@ def write_report(
         counts[kind] = len(errors)
         examples[kind] = [_example(db, error) for error in distinct(errors)]
     gaps = [
-        f"{_caption(db, outcome)} at {outcome.box.round().astype(int).tolist()}"
+        f"{_caption(db, outcome)}, at {outcome.box.round().astype(int).tolist()}"
         for outcome in outcomes
         if outcome.kind == "background" and outcome.score >= _GAP_MIN_SCORE
     ]
@@ -143,14 +143,18 @@ def _confusion_table(db: RoiDB, outcomes: Sequence[Outcome]) -> dict[str, Any]:
 def _example(db: RoiDB, error: Outcome) -> tuple[str | None, str]:
     """A data URL of the error in red over the ground truth in green, and its caption."""
     ground_truth = Overlay.uniform(db.objects_of(error.row).boxes, GREEN)
-    overlay = ground_truth.with_on_top(Overlay.highlight(error.box[None]))
+    overlay = ground_truth.with_on_top(Overlay.uniform(error.box[None], RED, _name(db, error)))
     return html_report.image_url(db.paths[error.row], overlay, error.box), _caption(db, error)
 
 
-def _caption(db: RoiDB, error: Outcome) -> str:
-    file = os.path.basename(db.paths[error.row])
+def _name(db: RoiDB, error: Outcome) -> str:
     if error.kind == "missed":
-        return f"{file}: {db.classes[error.true_label]}"
-    confused = error.true_label not in (BACKGROUND, error.predicted_label)
-    suffix = f", labelled {db.classes[error.true_label]}" if confused else ""
-    return f"{file}: {db.classes[error.predicted_label]} {error.score:.2f}{suffix}"
+        return db.classes[error.true_label]
+    return f"{db.classes[error.predicted_label]} {error.score:.2f}"
+
+
+def _caption(db: RoiDB, error: Outcome) -> str:
+    """What the error is, and then the file, whose name may be long."""
+    is_confused = error.kind == "wrong class" and error.true_label != BACKGROUND
+    truth = f", labelled {db.classes[error.true_label]}," if is_confused else ""
+    return f"{_name(db, error)}{truth} in {os.path.basename(db.paths[error.row])}"

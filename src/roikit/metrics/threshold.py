@@ -1,13 +1,16 @@
 """Choosing a model's score threshold, also from a handful of validation images."""
 
+import math
+
 import numpy as np
 
 from roikit.metrics import voc
 from roikit.roidb import RoiDB
 
-DEFAULT_THRESHOLD = 0.5
+DEFAULT_THRESHOLD = 0.5  # with nothing to go by
+TYPICAL_THRESHOLD = 0.6  # what suits a trained model is mostly from 0.4 to 0.8
 
-_PRIOR_IMAGES = 2  # the default weighs as much as this many images
+_TYPICAL_WEIGHT = 3  # in independent objects
 _ENOUGH_IMAGES, _ENOUGH_OBJECTS = 20, 50
 
 
@@ -15,20 +18,22 @@ def choose(db: RoiDB, matches: voc.MatchedDetections) -> float | None:
     """A threshold for images like these; None if no detection is right.
 
     F1 is nearly flat around its peak, so that on few images the peak lies almost anywhere. The
-    threshold that counts as many objects as there are varies less. Their mean is drawn towards
-    the default, by images and not by objects, since those of one image succeed or fail together.
+    threshold that counts as many objects as there are varies less. Their mean is drawn towards a
+    typical threshold, the more so the less evidence there is.
     """
     if (best := voc.best_threshold(db, matches)) is None:
         return None
     is_true, is_false = matches.true_and_false_positives()
-    balanced = _keeping(matches.scores[is_true | is_false], int(voc.object_counts(db).sum()))
+    objects = int(voc.object_counts(db).sum())
+    balanced = _keeping(matches.scores[is_true | is_false], objects)
     measured = (best[0] + balanced) / 2
 
     images = len(np.unique(db.object_image_rows()[~db.objects.ignored]))
-    drawn_in = (images * measured + _PRIOR_IMAGES * DEFAULT_THRESHOLD) / (images + _PRIOR_IMAGES)
-    # A briefly trained model scores everything low, and would find nothing near the default.
+    evidence = math.sqrt(images * objects)  # the objects of one image are far from independent
+    drawn_in = np.average([measured, TYPICAL_THRESHOLD], weights=[evidence, _TYPICAL_WEIGHT])
+    # A briefly trained model scores everything low, and would find nothing near that one.
     found = matches.scores[is_true & (matches.scores >= best[0])]
-    return min(drawn_in, max(measured, float(np.median(found))))
+    return float(min(drawn_in, max(measured, np.median(found))))
 
 
 def is_rough(images: int, objects: int) -> bool:

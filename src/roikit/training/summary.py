@@ -45,7 +45,7 @@ def print_threshold(run: Run) -> None:
     objects = int(object_counts(val).sum())
     say(f"{subject}, from {_count(len(val), 'validation image')} with {_count(objects, 'object')}")
     if threshold.is_rough(len(val), objects):
-        say(f"From so few it is rough, and drawn towards {threshold.DEFAULT_THRESHOLD}; {advice}")
+        say(f"From so few it is rough, and drawn towards {threshold.TYPICAL_THRESHOLD}; {advice}")
 
 
 def _count(number: int, noun: str) -> str:
