@@ -110,3 +110,10 @@ def test_a_run_resumes_with_the_backgrounds_that_it_had(tmp_path, cli):
     assert cli(*command, "--steps", 2, "--resume")[0] == 0
     shutil.rmtree(tmp_path / "run")
     assert "on 1 images" in cli(*command, "--steps", 1)[2]
+
+
+def test_a_run_inside_its_dataset_is_not_pre_labelled(tiny_run, tmp_path, cli):
+    write_image(tmp_path / "a.jpg")
+    run = shutil.copytree(tiny_run, tmp_path / "runs/photos")
+    assert cli("predict", run, tmp_path, "--labels", "voc", "--out", tmp_path)[0] == 0
+    assert [file.name for file in tmp_path.rglob("*.xml")] == ["a.xml"]

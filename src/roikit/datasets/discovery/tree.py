@@ -12,6 +12,8 @@ from roikit.utils.files import unreadable_error
 
 # System litter, and VOC's masks, which have the same names as its photographs.
 _SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "segmentationclass", "segmentationobject"}
+# `roikit train .` leaves a run inside its dataset, and its curves.png is no image to label.
+_RUN_FILES = {"settings.toml", "metrics.jsonl"}
 
 
 class Listing(NamedTuple):
@@ -48,6 +50,8 @@ class FileTree:
         if len(ancestors) > limits.FOLDER_DEPTH:
             message = f"folders are nested deeper than the limit of {limits.FOLDER_DEPTH}"
             raise DataError.of("too-large", folder, message)
+        if ancestors and _RUN_FILES.issubset(self.listing(folder).files):
+            return
         yield folder
         for name in self.listing(folder).folders:
             yield from self.walk(folder / name, (*ancestors, real))

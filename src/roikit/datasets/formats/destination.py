@@ -71,14 +71,16 @@ class Destination:
         return (self.out / path).with_suffix(suffix)
 
     def shared_file(self, path: Path, name: str) -> Path:
-        """The file for many images that an image's labels belong beside, to be in its split."""
+        """A path like `name` for a shared file, in the folder and split of its neighbours."""
         image = self.image(path)
         if image and (neighbour := self._neighbours.get(image.parent)):
             file = neighbour.source
             splits = (split_from_path(one, self.root) for one in (file, image.parent))
             # An image with no split of its own must not join the validation images by chance.
             if file.is_relative_to(self.out) and _may_join(*map(canonical_split, splits)):
-                return file
+                split = split_from_path(file.with_suffix(""), file.parent)
+                beside = file.with_name(name)
+                return beside.with_stem(f"{beside.stem}_{split}") if split else beside
         return self.out / name
 
     def with_own_file(self, paths: Iterable[Path], suffix: str) -> set[Path]:
