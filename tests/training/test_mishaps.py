@@ -28,7 +28,7 @@ def at_step(monkeypatch, number, mishap):
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_images_that_vanish_leave_a_checkpoint_to_resume(cli, shapes, tmp_path, monkeypatch, split):
     data = shutil.copytree(shapes, tmp_path / "data")
-    command = ("train", data, *TINY_FLAGS, "--steps", 8, "--out")
+    command = ("train", data, *TINY_FLAGS, "--steps", 8, "--cache-mb", 0, "--out")
     with monkeypatch.context() as patch:
         at_step(patch, 2, lambda: shutil.rmtree(data / split))
         status, _, err = cli(*command, tmp_path / "run")

@@ -57,7 +57,7 @@ def before_step(monkeypatch):
 
 
 def crash():
-    raise MemoryError
+    raise InterruptedError
 
 
 def ctrl_c():
@@ -80,7 +80,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(db, tmp_path, before_step, change
     roikit.train(db, out=tmp_path / "whole", **RUN | changes)
     for step, event, workers in [(1, crash, 0), (3, ctrl_c, 4), (7, crash, 1), (10, ctrl_c, 0)]:
         before_step(step, event)
-        with pytest.raises((MemoryError, KeyboardInterrupt)):
+        with pytest.raises((InterruptedError, KeyboardInterrupt)):
             roikit.train(db, out=tmp_path / "broken", resume=True, workers=workers, **RUN | changes)
     assert checkpoints(tmp_path / "broken")[-1].name == "step-00000011.safetensors"
     roikit.train(db, out=tmp_path / "broken", resume=True, **RUN | changes)

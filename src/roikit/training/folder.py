@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import contextlib
+import filecmp
 import itertools
 import os
 import re
@@ -16,6 +17,7 @@ from roikit.training.checkpoint import Checkpoint, checkpoint_files
 from roikit.utils.files import StrPath
 from roikit.utils.outputs import TEMPORARY_PREFIX, atomic_write
 
+_INPUT_PREFIX = "initial-"
 _SPLIT_OR_IMAGES = re.compile(r"(train(ing|val)?|val(id|idation)?|test|(jpeg)?images?)\d*", re.I)
 
 
@@ -30,6 +32,7 @@ class RunFolder:
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         self.model = self.path / FILE_NAME
+        self._unfinished_model = self.path / f"unfinished-{FILE_NAME}"
         self.settings = self.path / "settings.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.curves = self.path / "curves.png"
@@ -46,6 +49,17 @@ class RunFolder:
             last_used = folder
         return last_used if resume and last_used else folder
 
+    def best_model(self) -> Path:
+        """Where the best weights go: beside the model that the run started from, until it ends."""
+        initial = self.path / f"{_INPUT_PREFIX}{FILE_NAME}"
+        is_start = initial.exists() and self.model.exists() and filecmp.cmp(initial, self.model)
+        return self._unfinished_model if is_start else self.model
+
+    def publish_model(self) -> None:
+        """Make the best weights the folder's model."""
+        if self._unfinished_model.exists():
+            self._unfinished_model.replace(self.model)
+
     def stage_model(self, stage: int) -> Path:
         return self.path / f"stage-{stage + 1}.safetensors"
 
@@ -56,7 +70,8 @@ class RunFolder:
         """The run's files that exist."""
         paths = [*checkpoint_files(self.checkpoints), *self.tensorboard.glob("events.out.*")]
         paths += self.path.glob("stage-[1-4]*.safetensors")
-        paths += [self.model, self.settings, self.metrics, self.curves, self.held_out]
+        paths += [self.model, self._unfinished_model]
+        paths += [self.settings, self.metrics, self.curves, self.held_out]
         return [path for path in paths if path.exists()]
 
     @contextlib.contextmanager
@@ -99,5 +114,5 @@ class RunFolder:
             if file.resolve() not in kept:
                 file.unlink()
             else:
-                with atomic_write(file.with_name(f"initial-{file.name}")) as copy:
+                with atomic_write(file.with_name(_INPUT_PREFIX + file.name)) as copy:
                     shutil.copyfile(file, copy)

@@ -112,7 +112,7 @@ class TrainingLoop:
         if self.state.step:
             self._checkpoint()
             if not self.state.validations:
-                self.run.save_model(self.run.folder.model)
+                self.run.save_model(self.run.folder.best_model())
             advice = "put the image back and use --resume, or start from this run with --weights"
             say(f"Stopped after step {self.state.step}; {advice}")
         raise error
@@ -170,7 +170,7 @@ class TrainingLoop:
         self.logger.log_validation(result.scores, is_best)
         if is_best:
             run.model.min_score = result.min_score or Model.min_score
-            run.save_model(run.folder.model)
+            run.save_model(run.folder.best_model())
         if self.logger.tensorboard and val and "head" in run.model.trained:
             picture = draw_sample_detections(run.detector, val[:4], columns=2)
             self.logger.tensorboard.add_detections(picture, state.step)
@@ -199,8 +199,9 @@ class TrainingLoop:
         if not self.is_last_stage:
             run.save_model(run.folder.stage_model(self.state.stage))
         elif not self.total_validations:  # otherwise the best weights are already saved
-            run.save_model(run.folder.model)
+            run.save_model(run.folder.best_model())
         run.save_snapshot()
         if self.is_last_stage:
+            run.group.run_on_main(run.folder.publish_model)
             self.state.finish()
         self._checkpoint()
