@@ -44,7 +44,7 @@ def with_kept_classes(db: RoiDB, settings: Settings, group: ProcessGroup) -> Roi
     say(f"The starting detector labelled {counts[absent].sum()} objects of its own classes")
     if scarce := [db.classes[label] for label in absent if counts[label] < _FEW_OBJECTS]:
         advice = "name their own dataset too, as in: roikit train OLD NEW"
-        warn(f"with so few objects in these images, {_listed(scarce)} will fade; {advice}")
+        warn(f"{_listed(scarce)} will be forgotten, as these images hardly show them; {advice}")
     return db
 
 

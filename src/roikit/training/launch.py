@@ -62,7 +62,7 @@ def train(
     source, sources = apply(Settings(), given).source, None
     if isinstance(db, RoiDB):
         reading = settings.keys() & flatten(source).keys() - {"skip_bad"}
-        for name in ["split"] if split else reading:
+        if name := "split" if split else min(reading, default=None):
             raise SettingsError(f"{name} says how a dataset is read; give it to roikit.load")
         val = val if val is None or isinstance(val, RoiDB) else load_validation(val, source)
     else:
