@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--host", default="127.0.0.1", help=host_help)
     port_help = "by default %(default)s; 0 takes any that is free"
     group.add_argument("--port", type=_port, default=8000, metavar="N", help=port_help)
-    limit = {"type": flags.positive_int, "default": 64, "metavar": "N"}
-    group.add_argument("--max-megabytes", **limit, help="of a request; by default %(default)s")
-    group.add_argument("--max-megapixels", **limit, help="of an image; by default %(default)s")
+    for flag, subject in (("--max-megabytes", "a request"), ("--max-megapixels", "an image")):
+        limit_help = f"the limit on {subject}; by default %(default)s"
+        group.add_argument(flag, type=flags.positive_int, default=64, metavar="N", help=limit_help)
     flags.add_prediction_options(parser)
     flags.add_settings(parser, ComputeSettings())
 

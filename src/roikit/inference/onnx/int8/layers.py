@@ -69,7 +69,7 @@ class FloatGraph:
         # Both are keyed by a node's first output, which is the only name sure to be unique.
         self.layers: dict[str, Layer] = {}
         self.uint8_nodes: dict[str, str] = {}  # to its result after any ReLU, which is fused
-        results = set()
+        results: set[str] = set()
         for node in self.nodes:
             if layer := self._as_layer(node):
                 self.layers[node.output[0]] = layer
