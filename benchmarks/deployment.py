@@ -22,7 +22,7 @@ from roikit.datasets import open_dataset
 from roikit.settings.data import SourceSettings
 
 CLIENTS = 16
-_TIMED_IMAGES, _SERVED_IMAGES = 4, 32
+_REPEATS, _SERVED_IMAGES = 3, 32
 
 
 def deployment(datasets: Path, scratch: Path) -> None:
@@ -41,18 +41,18 @@ def measure(run: Path, data: Path, scratch: Path) -> None:
     runs.command("export", run, "--out", files["float"])
     table = runs.command("export", run, "--out", files["int8"], "--int8", data, "--split", split)
     print(*table.splitlines()[:-1], sep="\n", flush=True)
-    compare_runtimes(run, files, paths[:_TIMED_IMAGES])
+    compare_runtimes(run, files, paths[0])
     for name, model in (("the run", run), ("int8", files["int8"])):
         compare_serving(name, model, paths[:_SERVED_IMAGES])
 
 
-def compare_runtimes(run: Path, files: dict[str, Path], paths: list[str]) -> None:
-    contenders = {"PyTorch": partial(_predict_decoded, run, paths)}
+def compare_runtimes(run: Path, files: dict[str, Path], path: str) -> None:
+    contenders = {"PyTorch": partial(_predict_decoded, run, path)}
     for name, file in files.items():
-        contenders[name] = partial(_predict_decoded, file, paths)
+        contenders[name] = partial(_predict_decoded, file, path)
         if importlib.util.find_spec("openvino"):
-            contenders[f"onnxruntime {name}"] = partial(_onnxruntime, file, paths)
-            contenders[f"OpenVINO {name}"] = partial(_openvino, file, paths)
+            contenders[f"onnxruntime {name}"] = partial(_onnxruntime, file, path)
+            contenders[f"OpenVINO {name}"] = partial(_openvino, file, path)
     seconds = race(contenders)
     report("float export against PyTorch", seconds["float"], seconds["PyTorch"])
     report("int8 against float", seconds["int8"], seconds["float"])
@@ -76,28 +76,33 @@ def _predict(model: Path, sources: list) -> Work:
     return partial(roikit.Detector.load(model, "cpu").predict, sources)
 
 
-def _predict_decoded(model: Path, paths: list[str]) -> Work:
-    return _predict(model, list(map(images.decode, paths)))
+def _predict_decoded(model: Path, path: str) -> Work:
+    return _predict(model, [images.decode(path)] * _REPEATS)
 
 
-def _onnxruntime(file: Path, paths: list[str]) -> Work:
+def _onnxruntime(file: Path, path: str) -> Work:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     keep_freed_memory()
-    session, decoded = onnxruntime.InferenceSession(file), list(map(images.decode, paths))
-    return lambda: [session.run(None, {"image": pixels}) for pixels in decoded]
+    session, pixels = onnxruntime.InferenceSession(file), images.decode(path)
+    return lambda: [session.run(None, {"image": pixels}) for _ in range(_REPEATS)]
 
 
-def _openvino(file: Path, paths: list[str]) -> Work:
+def _openvino(file: Path, path: str) -> Work:
     sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to Intel
     import openvino
 
     keep_freed_memory()
+    core, pixels = openvino.Core(), images.decode(path)
+    model = core.read_model(file)
+    model.reshape(list(pixels.shape))  # with the size left open, it resizes wrongly
     config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-    model = openvino.Core().compile_model(file, "CPU", config)
-    decoded = list(map(images.decode, paths))
-    return lambda: [model({"image": pixels}) for pixels in decoded]
+    compiled = core.compile_model(model, "CPU", config)
+    best_score = roikit.Detector.load(file).predict(pixels, min_score=0).scores[0]
+    if abs(compiled({"image": pixels})["scores"][0] - best_score) > 0.05:
+        raise SystemExit("OpenVINO computes something else, so its time would mean nothing")
+    return lambda: [compiled({"image": pixels}) for _ in range(_REPEATS)]
 
 
 def _clients(url: str, paths: list[str]) -> Work:
