@@ -92,7 +92,7 @@ def test_its_owner_predicts_and_evaluates_with_class_names(small_zf, tmp_path, c
     assert json.loads(out)["classes"]["cat"]["detections"] > 0
 
 
-@pytest.mark.parametrize("name", ["res101.ckpt", "a.ckpt.data-00000-of-00001", "VGG_imagenet.npy"])
+@pytest.mark.parametrize("name", ["res101.ckpt", "a.ckpt.data-00000-of-00001"])
 def test_tensorflow_weights_are_refused_with_the_alternative(shapes, tmp_path, cli, name):
     status, _, err = cli("train", shapes, "--out", tmp_path, "--weights", name)
     assert (status, "TensorFlow" in err, ".caffemodel" in err) == (1, True, True)

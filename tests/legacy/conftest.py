@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from lxml import etree
 import roikit.legacy
 from roikit.legacy import aliases, config
 from roikit.legacy.defaults import Flavour
+from roikit.settings import presets
 
 from support import CAT, DOG, write_text, write_voc
 
@@ -15,6 +17,8 @@ from support import CAT, DOG, write_text, write_voc
 def working_directory(tmp_path, monkeypatch):
     """An empty working directory, and py-faster-rcnn's names and defaults."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", sys.path[:])
     roikit.legacy.install()
     yield
     aliases.uninstall()
@@ -57,6 +61,14 @@ def pets(tmp_path):
                 folder / f"JPEGImages/{name}.jpg", objects, xml=folder / f"Annotations/{name}.xml"
             )
     return folder
+
+
+@pytest.fixture
+def narrow_presets(monkeypatch):
+    """ZF and VGG16 with a tiny RPN and head, which hold most of their weights."""
+    for name in ("zf", "vgg16"):
+        narrow = presets.PRESETS[name] | {"head_width": 16, "rpn_channels": 16}
+        monkeypatch.setitem(presets.PRESETS, name, narrow)
 
 
 class Case:

@@ -33,11 +33,20 @@ def test_a_package_of_the_same_name_is_reported(monkeypatch):
         ("import _init_paths\nimport caffe", "line 2: roikit replaces Caffe"),
         ("xrange(3)", "use range"),
         ("import cPickle", "use pickle"),
+        (
+            "import numpy as np\nnp.zeros(1, np.float)",
+            "line 2: NumPy has removed np.float; write float",
+        ),
+        ("import numpy as np\nnp.NaN", "write np.nan"),
+        ("from numpy import product", "write np.prod"),
+        ("import numpy as np\ndets = np.ones((2, 5))\nif dets == []: pass", "len(dets) == 0"),
+        ("import numpy as np\nnp.ones(8)[: np.round(0.25 * 8)]", "int()"),
+        ("import numpy as np\nnp.random.choice(8, size=8 / 4)", "int()"),
+        ("import numpy as np\nnp.array([[1], [1, 2]])", "dtype=object"),
+        ("import yaml\nyaml.load('a: 1')", "safe_load"),
     ],
 )
-def test_old_scripts_are_told_what_to_change(tmp_path, cli, monkeypatch, source, advice):
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", sys.path[:])
+def test_old_scripts_are_told_what_to_change(tmp_path, cli, source, advice):
     status, _, err = cli("legacy", "run", write_text(tmp_path / "old.py", source))
     assert (status, "old.py" in err, advice in err) == (1, True, True)
 
@@ -47,3 +56,23 @@ def test_a_script_runs_under_the_flavour_that_it_imports(tmp_path):
     script = write_text(tmp_path / "old.py", source)
     command = [sys.executable, "-m", "roikit", "legacy", "run", script, "--gpu", "0", "-h"]
     assert subprocess.check_output(command, text=True).strip() == "crop --gpu 0 -h"
+
+
+def test_any_other_failure_keeps_its_traceback(tmp_path, cli):
+    source = "import numpy as np\nnp.ones(2) + np.ones(3)"
+    with pytest.raises(ValueError, match="broadcast"):
+        cli("legacy", "run", write_text(tmp_path / "old.py", source))
+
+
+@pytest.mark.parametrize("imports", ["datasets", "datasets.imdb", "datasets, rpn_msr.generate"])
+def test_a_module_of_datasets_serves_as_its_class(pets, tmp_path, cli, imports):
+    source = f"""import {imports}
+class kitti(datasets.imdb):
+    def __init__(self, split):
+        datasets.imdb.__init__(self, "kitti_" + split)
+print(kitti("val").name, isinstance(kitti("val"), datasets.imdb.imdb))
+test = datasets.pascal_voc("test", "2007")
+print(test.num_images, isinstance(test, datasets.imdb), datasets.ROOT_DIR)
+"""
+    _, out, _ = cli("legacy", "run", write_text(tmp_path / "old.py", source))
+    assert out.split() == ["kitti_val", "True", "2", "True", str(tmp_path)]

@@ -30,14 +30,6 @@ SMALL = ["--set", "TRAIN.SCALES", "[96]", "TEST.SCALES", "[96]", "TRAIN.BATCH_SI
 OUT = Path("output/default/voc_2007_trainval")
 
 
-@pytest.fixture
-def narrow_presets(monkeypatch):
-    """ZF and VGG16 with a tiny RPN and head, which hold most of their weights."""
-    for name in ("zf", "vgg16"):
-        narrow = presets.PRESETS[name] | {"head_width": 16, "rpn_channels": 16}
-        monkeypatch.setitem(presets.PRESETS, name, narrow)
-
-
 def write_solver(net="faster_rcnn_end2end/train.prototxt"):
     return write_text(Path("solver.pt"), SOLVER.replace("faster_rcnn_end2end/train.prototxt", net))
 

@@ -13,7 +13,7 @@ from roikit.legacy.train.solver_file import read_solver
 from support import SOLVER, write_text
 
 
-@pytest.mark.parametrize("flavour", Flavour)
+@pytest.mark.parametrize("flavour", [Flavour.PY, Flavour.TF, Flavour.FRTF])
 def test_defaults_and_experiment_files_are_the_originals(shared, flavour):
     install(flavour)
     folder = shared / "reference/configs" / flavour

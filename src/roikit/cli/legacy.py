@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "script",
         metavar="SCRIPT",
         help="run, train_net, trainval_net, train_faster_rcnn_alt_opt, test_net, rpn_generate, "
-        "eval_recall or reval",
+        "eval_recall, reval or convert_net; or the path of an old Python or shell script",
     )
     parser.add_argument("arguments", nargs="...", metavar="FLAGS", help="--help lists them")
 

@@ -1,4 +1,4 @@
-"""The data layer, functions and commands of py-faster-rcnn, tf-faster-rcnn and Faster-RCNN_TF.
+"""The data layer, functions and commands of py-faster-rcnn and of its TensorFlow and PyTorch ports.
 
 Their boxes are inclusive: x2 and y2 are the last pixels inside. These modules add 1, call the
 core, and keep the quirks that change a number or a random draw (docs/legacy.md).

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import yaml
 
+from roikit.datasets.checkout.prototxt import TupleLoader
 from roikit.errors import RoikitError, SettingsError
+from roikit.legacy import stock
 from roikit.legacy.defaults import Flavour as Flavour
 from roikit.legacy.defaults import defaults
+from roikit.utils.console import say
 from roikit.utils.files import StrPath
 from roikit.utils.yaml_files import read_yaml
 
@@ -37,14 +39,9 @@ class Config(dict[str, Any]):
         self[key] = Config(value) if type(value) is dict else value
 
 
-class _Loader(yaml.SafeLoader):
-    """A safe loader that accepts the `!!python/tuple` tag of experiment files."""
-
-
-yaml.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence, _Loader)
-
 cfg = __C = Config()
 flavour = Flavour.PY
+given: set[str] = set()  # the keys that an experiment file or --set has set
 thread_state = threading.local()  # a prefetch thread sets its `rng` here
 
 
@@ -54,20 +51,37 @@ def current_rng() -> Any:
 
 
 def has_rpn(phase: str) -> bool:
-    """Whether "TRAIN" or "TEST" uses an RPN. tf-faster-rcnn always does."""
-    return flavour == Flavour.TF or bool(cfg[phase].HAS_RPN)
+    """Whether "TRAIN" or "TEST" uses an RPN. tf-faster-rcnn and the ports always do."""
+    return flavour.follows_tf or bool(cfg[phase].HAS_RPN)
 
 
-def reset(new_flavour: Flavour) -> None:
+def reset(new_flavour: Flavour, checkout: StrPath | None = None) -> None:
     """Restore an original's defaults. It works in place, since scripts hold on to `cfg`."""
     global flavour
     flavour = new_flavour
     cfg.clear()
-    _assign(defaults(flavour))
+    given.clear()
+    _assign(defaults(flavour, checkout))
+
+
+def set_defaults(values: Mapping[str, Any], origin: str) -> None:
+    """Take the defaults of an edited config.py, which may add keys or change a value's type."""
+    current = flattened()
+    for key, value in values.items():
+        old = current.get(key)
+        if isinstance(old, np.ndarray | list):
+            plain = value.tolist() if isinstance(value, np.ndarray) else value
+            value = _checked(key, old, plain, origin)
+        elif type(old) is float and type(value) is int:
+            value = float(value)
+        _assign({key: value})
 
 
 def cfg_from_file(filename: StrPath) -> None:
-    _merge(_flatten(read_yaml(filename, _Loader), cfg), origin=os.fspath(filename))
+    values = None if os.path.exists(filename) else stock.experiment(filename, flavour)
+    if values:
+        say(f"There is no {filename}, so {flavour}'s published settings are used")
+    _merge(values or _flatten(read_yaml(filename, TupleLoader), cfg), origin=os.fspath(filename))
 
 
 def cfg_from_list(cfg_list: Sequence[Any]) -> None:
@@ -103,7 +117,7 @@ def override(values: Mapping[str, Any]) -> Iterator[None]:
 
 def _make_output_dir(root_name: str, imdb: Any, net: Any) -> str:
     name = net if isinstance(net, str) else getattr(net, "name", "")
-    leaf = name or ("default" if flavour == Flavour.TF else "")
+    leaf = name or ("default" if flavour.follows_tf else "")
     folder = os.path.abspath(os.path.join(cfg.ROOT_DIR, root_name, cfg.EXP_DIR, imdb.name, leaf))
     os.makedirs(folder, exist_ok=True)
     return folder
@@ -130,22 +144,28 @@ def _assign(values: Mapping[str, Any]) -> None:
 
 def _merge(values: Mapping[str, Any], origin: str) -> None:
     """Validate `values` and assign them to `cfg`. If one is wrong, none is assigned."""
-    current, checked = flattened(), {}
+    # tf-faster-rcnn's commands are the ports' too, so it takes their keys.
+    current, checked = (defaults(Flavour.JWYANG) if flavour.follows_tf else {}) | flattened(), {}
     for key, value in values.items():
         if key not in current:
             similar = difflib.get_close_matches(key, current, n=1)
             hint = f"; did you mean {similar[0]}?" if similar else ""
             raise UnknownNameError(f"{origin}: {key} is not a config key of {flavour}{hint}")
-        try:
-            checked[key] = _coerce(current[key], value)
-        except (ValueError, TypeError, SyntaxError, OverflowError):
-            message = f"{key} must be like {current[key]!r}, not {reprlib.repr(value)}"
-            raise SettingsError(f"{origin}: {message}") from None
+        checked[key] = _checked(key, current[key], value, origin)
     _assign(checked)
+    given.update(checked)
+
+
+def _checked(key: str, old: Any, new: Any, origin: str) -> Any:
+    try:
+        return _coerce(old, new)
+    except (ValueError, TypeError, SyntaxError, OverflowError):
+        message = f"{key} must be like {old!r}, not {reprlib.repr(new)}"
+        raise SettingsError(f"{origin}: {message}") from None
 
 
 def _coerce(old: Any, new: Any) -> Any:
-    """`new` in the type of `old`. Whole numbers serve as floats, and tuples as lists."""
+    """`new` in the type of `old`. An int serves as a float, and a tuple or an int as a list."""
     if isinstance(old, str):
         quoted = isinstance(new, str) and new.startswith(("'", '"'))
         new = ast.literal_eval(new) if quoted else str(new) if type(new) is int else new
@@ -153,6 +173,8 @@ def _coerce(old: Any, new: Any) -> Any:
         new = ast.literal_eval(new.strip())
     if isinstance(old, np.ndarray):
         return np.array(new, old.dtype).reshape(old.shape)
+    if isinstance(old, list) and len(old) == 1 and type(new) is int:  # as STEPSIZE once was
+        return [new]
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
         numeric = all(type(item) in (int, float) for item in old)
         if numeric and not all(type(item) in (int, float) for item in new):

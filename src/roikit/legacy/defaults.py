@@ -1,17 +1,13 @@
-"""The three originals, and the settings that each starts with."""
+"""The settings that each of the originals and of the PyTorch ports starts with."""
 
 import copy
-import enum
 import os
 from typing import Any
 
 import numpy as np
 
-
-class Flavour(enum.StrEnum):
-    PY = "py-faster-rcnn"
-    TF = "tf-faster-rcnn"
-    FRTF = "Faster-RCNN_TF"
+from roikit.datasets.checkout.flavours import Flavour as Flavour
+from roikit.utils.files import StrPath
 
 
 def _train_and_test(**values: Any) -> dict[str, Any]:
@@ -24,6 +20,10 @@ _COMMON = {
     "PIXEL_MEANS": np.array([[[102.9801, 115.9465, 122.7717]]]),
     "RNG_SEED": 3,
     "USE_GPU_NMS": True,
+    # Of the originals, only tf-faster-rcnn has the first two. The others set them in code.
+    "ANCHOR_SCALES": [8, 16, 32],
+    "ANCHOR_RATIOS": [0.5, 1, 2],
+    "ANCHOR_BASE_SIZE": 16,
     **_train_and_test(SCALES=[600], MAX_SIZE=1000, BBOX_REG=True, HAS_RPN=False),
     **_train_and_test(RPN_NMS_THRESH=0.7),
     "TRAIN.BATCH_SIZE": 128,
@@ -87,8 +87,6 @@ _FRTF = {
 _TF = {
     **_COMMON,
     **_TENSORFLOW_SOLVER,
-    "ANCHOR_SCALES": [8, 16, 32],
-    "ANCHOR_RATIOS": [0.5, 1, 2],
     "POOLING_MODE": "crop",
     "POOLING_SIZE": 7,
     "RPN_CHANNELS": 512,
@@ -118,11 +116,39 @@ _TF = {
     "MOBILENET.DEPTH_MULTIPLIER": 1.0,
 }
 
+_RUOTIANLUO = {**_TF, "POOLING_MODE": "align"}
 
-def defaults(flavour: Flavour) -> dict[str, Any]:
-    """A flavour's defaults by dotted key. The working directory stands in for its checkout."""
-    root = os.getcwd()
+_JWYANG = {
+    **_TF,
+    "ALIGN_POINTS": "",  # ours: "corners" for its master branch, "adaptive" for pytorch-1.0
+    "CROP_RESIZE_WITH_MAX_POOL": True,
+    "CUDA": False,
+    "DEDUP_BOXES": 1 / 16,
+    "EPS": 1e-14,
+    "FEAT_STRIDE": [16],
+    "GPU_ID": 0,
+    "MAX_NUM_GT_BOXES": 20,
+    "TRAIN.BN_TRAIN": False,
+    "TRAIN.RPN_MIN_SIZE": 8,
+    "TRAIN.TRIM_HEIGHT": 600,
+    "TRAIN.TRIM_WIDTH": 600,
+    "TRAIN.WEIGHT_DECAY": 5e-4,
+    "TEST.RPN_MIN_SIZE": 16,
+}
+
+_BY_FLAVOUR: dict[Flavour, dict[str, Any]] = {
+    Flavour.PY: _PY,
+    Flavour.TF: _TF,
+    Flavour.FRTF: _FRTF,
+    Flavour.JWYANG: _JWYANG,
+    Flavour.RUOTIANLUO: _RUOTIANLUO,
+}
+
+
+def defaults(flavour: Flavour, checkout: StrPath | None = None) -> dict[str, Any]:
+    """A flavour's defaults by dotted key. The working directory stands in for a `checkout`."""
+    root = os.fspath(checkout or os.getcwd())
     paths = {"ROOT_DIR": root, "DATA_DIR": os.path.join(root, "data")}
-    if flavour != Flavour.TF:
+    if not flavour.follows_tf:
         paths["MODELS_DIR"] = os.path.join(root, "models", "pascal_voc")
-    return paths | copy.deepcopy({Flavour.PY: _PY, Flavour.TF: _TF, Flavour.FRTF: _FRTF}[flavour])
+    return paths | copy.deepcopy(_BY_FLAVOUR[flavour])

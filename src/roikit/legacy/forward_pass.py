@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from roikit.inference import Detector
+from roikit.legacy import config
 from roikit.legacy.box_ops import to_edges
 from roikit.legacy.config import cfg
 from roikit.legacy.train.cfg_settings import top_n_limit
@@ -29,13 +30,14 @@ class ForwardPass:
         takes_top = test.get("MODE") == "top"
         pre_nms = test.RPN_TOP_N if takes_top else test.RPN_PRE_NMS_TOP_N
         post_nms = test.RPN_TOP_N if takes_top else test.RPN_POST_NMS_TOP_N
+        min_size = 0 if config.flavour.follows_tf else test.RPN_MIN_SIZE
         with self._net.predictor.inference_mode("rpn") as network:
             limits = replace(
                 network.rpn.settings,
                 test_candidates=top_n_limit(pre_nms),
                 test_proposals=top_n_limit(post_nms),
                 rpn_nms_iou=1.0 if takes_top else test.RPN_NMS_THRESH,
-                min_proposal_size=max(test.get("RPN_MIN_SIZE", 0) * self._scale, 1),
+                min_proposal_size=max(min_size * self._scale, 1),
             )
             (proposals,) = network.rpn.propose(self._features, limits)
         boxes = (proposals.boxes.cpu().numpy() - TO_EDGES) / self._scale

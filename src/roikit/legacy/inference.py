@@ -74,7 +74,7 @@ def final_boxes(rois: np.ndarray, deltas: np.ndarray, im_shape: Any) -> np.ndarr
     if not cfg.TEST.BBOX_REG:
         return np.tile(rois, deltas.shape[1] // 4)
     boxes = bbox_transform_inv(rois, deltas)
-    if config.flavour == Flavour.PY:
+    if config.flavour in (Flavour.PY, Flavour.JWYANG):
         return clip_boxes(boxes, im_shape)
     # The TensorFlow ports clip each corner on its outer side only.
     lower = np.tile([0, 0, -np.inf, -np.inf], deltas.shape[1] // 4)

@@ -38,8 +38,12 @@ def combined_roidb(imdb_names: str) -> tuple[Imdb, Roidb]:
 
 def get_training_roidb(imdb: Imdb) -> Roidb:
     if cfg.TRAIN.USE_FLIPPED:
+        print("Appending horizontally-flipped training examples...")
         imdb.append_flipped_images()
+        print("done")
+    print("Preparing training data...")
     prepare_roidb(imdb)
+    print("done")
     return imdb.roidb
 
 
@@ -49,6 +53,8 @@ def prepare_roidb(imdb: Imdb) -> None:
     for i, entry in enumerate(imdb.roidb):
         path = entry["image"] = imdb.image_path_at(i)
         classes_by_image[path] = imdb.classes
+        if config.flavour == Flavour.JWYANG:
+            entry["img_id"] = imdb.image_id_at(i)
         if path not in sizes:
             sizes[path] = images.read_header(path).size
         entry["width"], entry["height"] = sizes[path]
@@ -57,7 +63,9 @@ def prepare_roidb(imdb: Imdb) -> None:
 
 def filter_roidb(roidb: Roidb) -> Roidb:
     """The entries that have a foreground or a background row."""
-    return [entry for entry in roidb if np.any(label_by_overlap(entry["max_overlaps"]))]
+    kept = [entry for entry in roidb if np.any(label_by_overlap(entry["max_overlaps"]))]
+    print(f"Filtered {len(roidb) - len(kept)} roidb entries: {len(roidb)} -> {len(kept)}")
+    return kept
 
 
 def label_by_overlap(overlaps: np.ndarray) -> SampleMasks:
@@ -115,7 +123,10 @@ def _target_statistics(sums: np.ndarray) -> TargetStatistics:
 def _load_training_roidb(imdb: Imdb, rpn_file: StrPath | None = None) -> Roidb:
     method = cfg.TRAIN.PROPOSAL_METHOD
     unused_default = config.flavour == Flavour.FRTF and method == "selective_search"
-    imdb.set_proposal_method("gt" if unused_default else method)
+    method = "gt" if unused_default else method
+    print(f"Loaded dataset `{imdb.name}` for training")
+    imdb.set_proposal_method(method)
+    print(f"Set proposal method: {method}")
     if rpn_file is not None:
         imdb.config["rpn_file"] = rpn_file
     return get_training_roidb(imdb)

@@ -1,8 +1,10 @@
 """Pooling each RoI's features into a fixed grid, from the level that suits its size."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align, roi_pool
 
@@ -20,7 +22,9 @@ def pool_rois(features: Features, rois: Tensor, image: Tensor, settings: HeadSet
     level = assign_levels(rois, features.strides)
     if settings.pooling == "crop":
         return bilinear_pooling.crop_and_resize(features, rois, image, level, settings)
-    if settings.pooling == "align" and rois.device.type == "cpu":
+    if settings.pooling == "align" and settings.align_points == "corners":
+        return _average_corners(features, rois, image, level, settings)
+    if settings.pooling == "align" and settings.align_points == "fixed" and rois.is_cpu:
         return bilinear_pooling.roi_align(features, rois, image, level, settings)
     return pool_with_torchvision(features, rois, image, level, settings)
 
@@ -51,9 +55,25 @@ def pool_with_torchvision(
     pool = partial(roi_align, sampling_ratio=settings.pool_samples, aligned=settings.pool_aligned)
     if settings.pooling == "max":
         pool, rois = partial(roi_pool), boxes.extend(rois, -1)  # its corners are inclusive
+    elif settings.align_points == "adaptive":
+        pool, rois = partial(pool, sampling_ratio=0), boxes.extend(rois, -1)
     indexed_rois = torch.cat([image[:, None].to(rois.dtype), rois], dim=1)
     pooled = rois.new_zeros(len(rois), channels, size, size)
     for index, stride in enumerate(pooled_strides(features.strides)):
         on_level, feature_map = torch.where(level == index)[0], features.maps[index].float()
         pooled[on_level] = pool(feature_map, indexed_rois[on_level], size, 1 / stride).float()
     return pooled.permute(0, 2, 3, 1)
+
+
+def _average_corners(
+    features: Features, rois: Tensor, image: Tensor, level: Tensor, settings: HeadSettings
+) -> Tensor:
+    """(R, P, P, C) means of each bin's corners, for an RoI that ends a cell past its last pixel."""
+    start, end = rois[:, :2], rois[:, 2:] + features.layout[level, 3:] - 1
+    half_bin = (end - start) / (2 * settings.pool_size)
+    # The corners are the centres of the bins of a grid that is one bin larger.
+    larger = replace(settings, pool_size=settings.pool_size + 1, pool_samples=1)
+    grown = torch.cat([start - half_bin, end + half_bin], dim=1)
+    pool = bilinear_pooling.roi_align if rois.is_cpu else pool_with_torchvision
+    corners = pool(features, grown, image, level, replace(larger, align_points="fixed"))
+    return F.avg_pool2d(corners.permute(0, 3, 1, 2), 2, stride=1).permute(0, 2, 3, 1)

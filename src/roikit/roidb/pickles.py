@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,7 +13,22 @@ from roikit.utils.files import StrPath, read_bytes
 
 def read_pickle(path: StrPath) -> Any:
     """The contents of a Python 2 or 3 pickle of lists, dicts, scalars, arrays and CSR matrices."""
-    data = io.BytesIO(read_bytes(path, limits.PROPOSAL_FILE_BYTES))
+    return _load(io.BytesIO(read_bytes(path, limits.PROPOSAL_FILE_BYTES)), path)
+
+
+def read_object_array(path: StrPath) -> Any:
+    """The items of a `.npy` file of Python objects, which is a header and then such a pickle."""
+    with open(path, "rb") as file:
+        try:
+            if np.lib.format.read_magic(file) != (1, 0):
+                raise ValueError("its version is not 1.0")
+            np.lib.format.read_array_header_1_0(file)
+        except ValueError as error:
+            raise DataError.of("bad-pickle", path, f"not a .npy file of objects: {error}") from None
+        return _load(file, path)
+
+
+def _load(data: BinaryIO, path: StrPath) -> Any:
     try:
         return _build_all(_RestrictedUnpickler(data, encoding="latin1").load())
     except Exception as error:  # a damaged pickle can raise nearly anything

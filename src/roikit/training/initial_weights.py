@@ -7,18 +7,28 @@ from typing import Any
 
 import timm
 import torch
-from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
+from roikit.datasets.checkout.anchors import Anchors
+from roikit.datasets.checkout.experiment import Experiment, complete
+from roikit.datasets.classic import PASCAL_CLASSES
 from roikit.errors import DataError, SettingsError
-from roikit.inference.importers import caffe, coco_detector, torchvision_fpn
+from roikit.inference.importers import (
+    caffe,
+    classic,
+    coco_detector,
+    numpy_weights,
+    pytorch_ports,
+    torchvision_fpn,
+)
 from roikit.inference.model_file import Model
-from roikit.model.backbone import pretrained
+from roikit.model.backbone import ports, pretrained
 from roikit.model.backbone.caffe_nets import CAFFE_NETS, with_caffe_names
 from roikit.model.backbone.trunks import Weights
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.roidb import class_names
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.flat import apply, flatten
+from roikit.settings.model import BackboneSettings
 from roikit.settings.presets import closest_preset, model_settings
 from roikit.settings.training import RunSettings, Settings
 from roikit.utils.console import say, warn
@@ -84,26 +94,31 @@ def read_initial_weights(
         return weights
 
     pretrained.refuse_tensorflow(source)
-    if source.endswith(".caffemodel"):
-        return _from_caffemodel(run)
+    if source.endswith((".caffemodel", ".npy")):
+        return _from_caffe(run, given)
     if coco_detector.is_meant_by(source):
         return _from_detector(coco_detector.load(), run)
     if source != "imagenet" and Path(source).is_dir():
         return _from_detector(Model.load(source), run)
-    trunk = backbone.trunk
-    if source == "imagenet":
-        state = pretrained.read_state_dict(pretrained.fetch(trunk)) if download else {}
-    else:
-        state = pretrained.read_state_dict(source)
+    trunk, port = ports.split_port(backbone.trunk)
+    checkpoint: Mapping[str, Any] = {}
+    if source != "imagenet" or download:
+        path = pretrained.fetch(trunk) if source == "imagenet" else source
+        checkpoint = pretrained.read_checkpoint(path)
+    state = pretrained.state_dict_of(checkpoint)
 
     if "provenance.trained_on" in state:
         return _from_detector(Model.load(source), run)
     if num_classes := torchvision_fpn.count_classes(state):
-        coco = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
-        classes = run.classes or (coco if num_classes == len(coco) else _unnamed(num_classes))
-        return _from_detector(torchvision_fpn.convert(state, classes), run)
-    normalisation = pretrained.imagenet_pixel_stats(trunk) if timm.is_model(trunk) else {}
+        is_named = run.classes or torchvision_fpn.has_coco_classes(state)
+        classes = run.classes if is_named else _unnamed(num_classes)
+        return _from_detector(torchvision_fpn.convert_checkpoint(checkpoint, classes), run)
+    if flavour := pytorch_ports.flavour_of(state):
+        return _from_classic(pytorch_ports.read_weights(checkpoint, flavour, source), run, given)
     classifier = with_caffe_names(state) if trunk in CAFFE_NETS else state
+    if source.endswith(".pth") and (port or source.endswith("_caffe.pth")):
+        return _from_converted_caffe(classifier, backbone, preset, source)
+    normalisation = pretrained.imagenet_pixel_stats(trunk) if timm.is_model(trunk) else {}
     weights = InitialWeights(source, {"preset": preset, **normalisation}, classifier)
     if backbone.transformer and download:
         path = run.transformer_weights or pretrained.fetch(
@@ -113,14 +128,43 @@ def read_initial_weights(
     return weights
 
 
-def _from_caffemodel(run: RunSettings) -> InitialWeights:
-    state = caffe.read_weights(run.weights)
-    if not caffe.is_detector(state):
-        preset = run.preset or caffe.preset_of(state, run.weights)
-        return InitialWeights(run.weights, {"preset": preset, **caffe.PIXEL_STATS}, state)
-    num_classes = len(state["cls_score.bias"]) - 1 if "cls_score.bias" in state else 1
-    classes = run.classes or (None if num_classes == 20 else _unnamed(num_classes))  # None: PASCAL
-    return _from_detector(caffe.convert(state, classes, run.weights), run)
+def _from_caffe(run: RunSettings, given: Mapping[str, Any]) -> InitialWeights:
+    reader = numpy_weights if run.weights.endswith(".npy") else caffe
+    state = reader.read_weights(run.weights)
+    if detector := caffe.as_detector(state, run.weights):
+        return _from_classic(detector, run, given)
+    preset = run.preset or caffe.preset_of(state, run.weights)
+    return InitialWeights(run.weights, {"preset": preset, **classic.PIXEL_STATS}, state)
+
+
+def _from_converted_caffe(
+    classifier: Weights, backbone: BackboneSettings, preset: str, source: str
+) -> InitialWeights:
+    """One of the ports' ImageNet classifiers: Caffe's weights, under torchvision's names."""
+    if backbone.neck != "none":
+        raise SettingsError(f"{source} is from Caffe, and needs a preset such as vgg16 or res101")
+    say(f"{source} is taken to be converted from Caffe, as the ports' ImageNet weights are")
+    trunk = f"{backbone.trunk.partition('.')[0]}.{ports.JWYANG}"
+    implied = {"preset": preset, "trunk": trunk, **classic.PIXEL_STATS}
+    return InitialWeights(source, implied, pytorch_ports.taking_rgb(classifier))
+
+
+def _from_classic(
+    weights: classic.ClassicWeights, run: RunSettings, given: Mapping[str, Any]
+) -> InitialWeights:
+    """A detector of the originals or the ports, which can start a run whatever is unknown of it."""
+    outputs = weights.outputs
+    experiment = complete(Experiment(run.classes), weights.path, outputs)
+    if not experiment.classes and outputs.num_classes != len(PASCAL_CLASSES):
+        experiment = replace(experiment, classes=_unnamed(outputs.num_classes or 1))
+    if outputs.num_anchors and not experiment.anchors and given.get("anchor_sizes"):
+        ratios = Anchors.ratios if outputs.num_anchors % len(Anchors.ratios) == 0 else (1,)
+        placeholders = Anchors((1,) * (outputs.num_anchors // len(ratios)), ratios)
+        experiment = replace(experiment, anchors=placeholders)
+    initial = _from_detector(classic.convert(weights, experiment), run)
+    if given.get("anchor_sizes"):  # exact anchors would override them
+        return replace(initial, implied_settings={**initial.implied_settings, "base_anchors": ()})
+    return initial
 
 
 def _last_line(error: Exception) -> str:

@@ -1,7 +1,7 @@
-"""Reads `.caffemodel` files without Caffe, and converts py-faster-rcnn's networks to roikit's."""
+"""Reads `.caffemodel` files without Caffe."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -11,18 +11,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from torch import Tensor
 
-from roikit.datasets.classic import PASCAL_CLASSES
+from roikit.datasets.checkout.flavours import Flavour
 from roikit.errors import DataError
-from roikit.inference.model_file import Model, checked_class_names
-from roikit.model.faster_rcnn import FasterRCNN
-from roikit.settings.model import ModelSettings
-from roikit.settings.presets import model_settings
+from roikit.inference.importers.classic import ClassicWeights
 from roikit.utils import limits
 from roikit.utils.files import StrPath, read_bytes
 
-PIXEL_STATS = {"pixel_mean": (122.7717, 115.9465, 102.9801), "pixel_std": (1.0, 1.0, 1.0)}
-
-_ANCHOR_SIZES = {9: (128, 256, 512), 12: (64, 128, 256, 512)}  # PASCAL's nets, and COCO's
 _DETECTOR_LAYERS = ("rpn_conv", "rpn_cls_score", "rpn_bbox_pred", "cls_score", "bbox_pred")
 
 # As much of caffe.proto as leads to the weights: each field's number and type, all repeated.
@@ -101,10 +95,6 @@ def read_weights(path: StrPath) -> dict[str, Tensor]:
     return state
 
 
-def is_detector(state: Mapping[str, Tensor]) -> bool:
-    return "cls_score.bias" in state or "rpn_cls_score.bias" in state
-
-
 def preset_of(state: Mapping[str, Tensor], path: StrPath) -> str:
     """The preset whose trunk has these layers."""
     if "conv5_3.bias" in state:
@@ -114,56 +104,9 @@ def preset_of(state: Mapping[str, Tensor], path: StrPath) -> str:
     raise DataError.of("bad-file", path, "its layers are not those of ZF, VGG_CNN_M_1024 or VGG16")
 
 
-def convert(state: Mapping[str, Tensor], classes: Sequence[str] | None, path: StrPath) -> Model:
-    """The detector as a model. `classes` may be None for PASCAL's 21 outputs, or an RPN alone."""
-    if not is_detector(state):
-        problem = "these are a classifier's weights, not a detector's"
-        raise DataError.of("bad-file", path, f"{problem}; train from them with --weights")
-    default_names: Sequence[str] = classes or ("object",)
-    count = len(default_names)
-    if "cls_score.bias" in state:
-        default_names, count = PASCAL_CLASSES, len(state["cls_score.bias"]) - 1
-    classes = classes or (default_names if count == len(default_names) else ())
-    names = checked_class_names(classes, count)
-    try:
-        network = FasterRCNN(_settings(state, path), count, state)
-        trained_parts = _load_rpn_and_head(network, state)
-    except (KeyError, RuntimeError) as error:
-        message = f"its layers differ from those of py-faster-rcnn's networks: {error}"
-        raise DataError.of("bad-file", path, message) from None
-    return Model(network, names, trained=trained_parts)
-
-
-def _settings(state: Mapping[str, Tensor], path: StrPath) -> ModelSettings:
-    changes: dict[str, Any] = {**PIXEL_STATS, "decode_offset": 1}  # their widths are +1
-    if "rpn_cls_score.bias" in state:
-        anchors = len(state["rpn_cls_score.bias"]) // 2
-        if anchors not in _ANCHOR_SIZES:
-            message = f"it has {anchors} anchors at each cell, whose sizes the file does not hold"
-            raise DataError.of("bad-file", path, message)
-        changes["anchor_sizes"] = _ANCHOR_SIZES[anchors]
-        changes["rpn_channels"] = len(state["rpn_conv.bias"])
-    return model_settings(preset_of(state, path), changes)
-
-
-def _load_rpn_and_head(network: FasterRCNN, state: Mapping[str, Tensor]) -> tuple[str, ...]:
-    """Load the RPN and the head's predictors, and return which of the two the file has."""
-    rpn, head, trained = network.rpn, network.head, []
-    if "rpn_cls_score.bias" in state:
-        rpn_state = {}
-        for kind in ("weight", "bias"):
-            # A softmax over two scores is the sigmoid of their difference.
-            background, foreground = state[f"rpn_cls_score.{kind}"].squeeze().chunk(2)
-            rpn_state[f"objectness.{kind}"] = foreground - background
-            rpn_state[f"deltas.{kind}"] = state[f"rpn_bbox_pred.{kind}"].squeeze()
-            rpn_state[f"conv.{kind}"] = state[f"rpn_conv.{kind}"]
-        rpn.load_state_dict(rpn_state)
-        trained.append("rpn")
-    if "cls_score.bias" in state:
-        head.scores.load_state_dict({k: state[f"cls_score.{k}"] for k in ("weight", "bias")})
-        # Caffe snapshots have the target stds folded in, and a box for the background.
-        stds = head.stds.flatten()
-        weight, bias = state["bbox_pred.weight"][4:], state["bbox_pred.bias"][4:]
-        head.deltas.load_state_dict({"weight": weight / stds[:, None], "bias": bias / stds})
-        trained.append("head")
-    return tuple(trained)
+def as_detector(state: Mapping[str, Tensor], path: StrPath) -> ClassicWeights | None:
+    """The weights as a detector's or one of its stages', unless they are a classifier's."""
+    if "cls_score.bias" not in state and "rpn_cls_score.bias" not in state:
+        return None
+    preset = preset_of(state, path)
+    return ClassicWeights(path, state, Flavour.PY, preset, trunk=preset)

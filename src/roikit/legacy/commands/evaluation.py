@@ -1,26 +1,24 @@
 """The commands that test and evaluate."""
 
-import argparse
 import os
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roikit.errors import DataError
 from roikit.legacy import config, inference
-from roikit.legacy.commands.parser import Parser, configure, device_of, network_parser
+from roikit.legacy.commands.parser import Parser, configure, network_parser
+from roikit.legacy.commands.weights import load_detector, open_model
 from roikit.legacy.config import Flavour, cfg, get_output_dir
 from roikit.legacy.datasets.factory import get_imdb
 from roikit.legacy.datasets.imdb import imdb as Imdb
-from roikit.legacy.datasets.imdb import write_pickle
+from roikit.legacy.datasets.imdb import set_classes, write_pickle
+from roikit.legacy.datasets.pascal_voc import warn_if_order_is_guessed
 from roikit.roidb.pickles import read_pickle
-from roikit.utils.console import say, warn
+from roikit.utils.console import warn
 
 if TYPE_CHECKING:
     from roikit.inference import Detector
-
-_POLL_SECONDS = 10
 
 
 def test_net(arguments: Sequence[str]) -> None:
@@ -37,11 +35,13 @@ def test_net(arguments: Sequence[str]) -> None:
     if not (weights := parsed.model or parsed.weights or parsed.net):
         parser.error("name the weights with --net, --model or --weights")
     flavour = Flavour.TF if parsed.model else Flavour.FRTF if parsed.weights else Flavour.PY
-    configure(parsed, flavour)
+    configure(parsed, Flavour.RUOTIANLUO if weights.endswith(".pth") else flavour)
+    flavour = Flavour.TF if config.flavour.follows_tf else flavour
 
     imdb = get_imdb(parsed.imdb)
+    set_classes(imdb, parsed.classes)
     imdb.competition_mode(parsed.comp)
-    net = _load_detector(weights, parsed, imdb)
+    net = load_detector(weights, parsed, imdb)
     if not config.has_rpn("TEST"):
         _load_proposals(imdb, net)
     tag = [parsed.tag or "default"] if flavour == Flavour.TF else []
@@ -59,7 +59,8 @@ def rpn_generate(arguments: Sequence[str]) -> None:
         parser.error("name the weights with --net")
     configure(parsed, Flavour.PY)
     imdb, name = get_imdb(parsed.imdb), Path(parsed.net).stem
-    net = _load_detector(parsed.net, parsed, imdb)
+    set_classes(imdb, parsed.classes)
+    net = load_detector(parsed.net, parsed, imdb)
     path = os.path.join(get_output_dir(imdb, name), f"{name}_rpn_proposals.pkl")
     write_proposals(net, imdb, path)
 
@@ -76,7 +77,7 @@ def eval_recall(arguments: Sequence[str]) -> None:
     parser.add_argument("--method", help="by default selective_search, or rpn with --rpn-file")
     parser.add_argument("--rpn-file", help="a pickle of proposals")
     parsed = parser.parse_or_help(arguments)
-    config.reset(Flavour.PY)
+    configure(parsed)
     imdb = get_imdb(parsed.imdb)
     method = parsed.method or ("rpn" if parsed.rpn_file else "selective_search")
     imdb.set_proposal_method(method)
@@ -94,9 +95,11 @@ def reval(arguments: Sequence[str]) -> None:
     parser.add_argument("--matlab", action="store_true", help="accepted; MATLAB is never run")
     parser.add_argument("--comp", action="store_true", help="keep the result files")
     parser.add_argument("--nms", action="store_true", help="apply TEST.NMS first")
+    parser.add_classes()
     parsed = parser.parse_or_help(arguments)
-    config.reset(Flavour.PY)
+    configure(parsed)
     imdb, file = get_imdb(parsed.imdb), os.path.join(parsed.output_dir, "detections.pkl")
+    set_classes(imdb, parsed.classes)
     imdb.competition_mode(parsed.comp)
     imdb.config["matlab_eval"] = parsed.matlab
     all_boxes = read_pickle(file)
@@ -105,35 +108,38 @@ def reval(arguments: Sequence[str]) -> None:
     if counts != [imdb.num_images] * imdb.num_classes:
         message = f"it is not for the classes and images of {imdb.name}"
         raise DataError.of("bad-results", file, message)
+    warn_if_order_is_guessed(imdb, file)
     all_boxes = inference.apply_nms(all_boxes, cfg.TEST.NMS) if parsed.nms else all_boxes
     imdb.evaluate_detections(all_boxes, os.path.abspath(parsed.output_dir))
+
+
+def convert_net(arguments: Sequence[str]) -> None:
+    """Write a .caffemodel or a port's .pth as a model file, which holds its classes and anchors."""
+    parser = Parser(convert_net)
+    parser.add_argument("weights", metavar="WEIGHTS")
+    parser.add_argument("out", metavar="OUT.safetensors")
+    parser.add_argument("--def", dest="definition", help="the test prototxt, for its anchors")
+    parser.add_argument("--imdb", help="a dataset that has the classes")
+    parser.add_classes()
+    parser.add_argument("--cfg", help="the experiment's .yml file")
+    parser.add_argument("--set", nargs="...", default=[], help="KEY VALUE ..., as the last flag")
+    parsed = parser.parse_or_help(arguments)
+    if not parsed.out.endswith(".safetensors"):
+        parser.error("the name of the model file must end in .safetensors")
+    configure(parsed, Flavour.PY if parsed.weights.endswith(".caffemodel") else Flavour.RUOTIANLUO)
+    classes = parsed.classes or (get_imdb(parsed.imdb).classes[1:] if parsed.imdb else None)
+    model = open_model(Path(parsed.weights), classes, parsed.definition)
+    model.save(parsed.out)
+    print(f"Wrote {parsed.out}, with the classes {', '.join(model.classes)}")
 
 
 def _inference_parser(command: Callable[..., None]) -> Parser:
     parser = network_parser(command, "voc_2007_test")
     parser.add_argument("--net", help="a snapshot or a .caffemodel")
-    parser.add_argument("--def", dest="definition", help="not needed: the weights tell the network")
+    parser.add_argument("--def", dest="definition", help="the test prototxt, for its anchors")
+    parser.add_classes()
     parser.add_argument("--wait", default="True", help="False: do not wait for the weights")
     return parser
-
-
-def _load_detector(weights: str, parsed: argparse.Namespace, imdb: Imdb) -> "Detector":
-    from roikit.inference import Detector
-    from roikit.model.backbone.pretrained import refuse_tensorflow
-
-    if parsed.definition:
-        say("--def is ignored: the weights tell the network, and Caffe graphs are not interpreted")
-    # Old shell scripts still ask for a snapshot by its old suffix.
-    candidates = [Path(weights), Path(weights).with_suffix(".safetensors")]
-    # The originals read any --wait as true, and tf-faster-rcnn never waits.
-    waits = parsed.wait.lower() not in ("", "0", "false", "no") and config.flavour != Flavour.TF
-    while waits and not any(path.exists() for path in candidates):
-        refuse_tensorflow(weights)
-        say(f"Waiting for {weights} to exist (--wait False gives up instead)")
-        time.sleep(_POLL_SECONDS)
-    path = next((path for path in candidates if path.exists()), candidates[0])
-    classes = imdb.classes[1:] if path.suffix == ".caffemodel" else None
-    return Detector.load(path, device_of(parsed), classes=classes)
 
 
 def _load_proposals(imdb: Imdb, net: "Detector") -> None:

@@ -3,8 +3,13 @@
 import argparse
 from collections.abc import Callable, Sequence
 
-from roikit.legacy import config
+from roikit.datasets.checkout import Checkout, recipes, shown
+from roikit.legacy import aliases, config, edits
 from roikit.legacy.defaults import Flavour
+from roikit.utils.console import say
+
+# The stock scripts' defaults for these suit another machine, or are not used by them.
+_OWN_DEFAULTS = ("device", "cfg_file", "load_dir", "wait", "method", "set")
 
 
 class Parser(argparse.ArgumentParser):
@@ -12,13 +17,35 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: Callable[..., None], imdb: str | None = None) -> None:
         super().__init__(prog=f"roikit legacy {command.__name__}", description=command.__doc__)
+        self.script = f"tools/{command.__name__}.py"  # in a checkout
         if imdb:
             self.add_argument("--imdb", default=imdb, help="the dataset's name")
+            run_help = "import the checkout's class for a dataset that is neither VOC nor COCO"
+            self.add_argument("--run-imdb", action="store_true", help=run_help)
+
+    def add_classes(self) -> None:
+        classes_help = "the classes in the order of training, if no checkout lists them"
+        self.add_argument("--classes", nargs="+", metavar="NAME", help=classes_help)
 
     def parse_or_help(self, arguments: Sequence[str]) -> argparse.Namespace:
         if not arguments:
             self.print_help()
             self.exit(1)
+        return self.parse_with_edited_defaults(arguments)
+
+    def parse_with_edited_defaults(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """The flags, with the defaults that the checkout's own script has for those not given."""
+        checkout = Checkout.around()
+        file = checkout and checkout.root / self.script
+        defaults = recipes.flag_defaults(file) if file else {}
+        for action in self._actions:
+            flag = next((flag for flag in action.option_strings if defaults.get(flag)), None)
+            is_given = any(word.partition("=")[0] in action.option_strings for word in arguments)
+            if not flag or is_given or action.nargs is not None or action.dest in _OWN_DEFAULTS:
+                continue
+            if defaults[flag] != action.default:
+                action.default, action.required = defaults[flag], False
+                say(shown(f"From {file}: {flag} {action.default}"))
         return self.parse_args(arguments)
 
 
@@ -32,13 +59,23 @@ def network_parser(command: Callable[..., None], imdb: str) -> Parser:
     return parser
 
 
-def configure(parsed: argparse.Namespace, flavour: Flavour) -> None:
-    """Set `cfg` from the flavour's defaults, then --cfg, then --set."""
-    config.reset(flavour)
-    if parsed.cfg:
+def configure(parsed: argparse.Namespace, flavour: Flavour | None = None) -> None:
+    """Set `cfg` from the flavour's defaults, then the checkout's, then --cfg, then --set.
+
+    With no `flavour`, or with one whose commands a port shares, it is the checkout's.
+    """
+    checkout = Checkout.around()
+    if checkout and (flavour is None or (flavour.follows_tf and checkout.flavour.follows_tf)):
+        flavour = checkout.flavour
+    if getattr(parsed, "run_imdb", False):
+        aliases.install_for(flavour or Flavour.PY, checkout)
+        aliases.allow_own_imdbs()
+    else:
+        edits.follow(flavour or Flavour.PY, checkout)
+    if getattr(parsed, "cfg", None):
         config.cfg_from_file(parsed.cfg)
-    config.cfg_from_list(parsed.set)
-    config.cfg.GPU_ID = parsed.gpu
+    config.cfg_from_list(getattr(parsed, "set", []))
+    config.cfg.GPU_ID = getattr(parsed, "gpu", 0)
 
 
 def device_of(parsed: argparse.Namespace) -> str:

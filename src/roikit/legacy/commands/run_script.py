@@ -1,32 +1,30 @@
-"""Running a user's script under the originals' module names."""
+"""Running a user's Python script under the originals' module names, or their shell script."""
 
 import os
 import re
 import runpy
+import shlex
+import subprocess
 import sys
-import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from roikit.datasets.checkout import Checkout
 from roikit.errors import RoikitError
-from roikit.legacy.aliases import NO_CAFFE, install
+from roikit.legacy import aliases
 from roikit.legacy.commands.parser import Parser
 from roikit.legacy.defaults import Flavour
 from roikit.utils.files import read_bytes
 
-_PYTHON_3_NAMES = {
-    "cPickle": "pickle",
-    "Queue": "queue",
-    "xrange": "range",
-    "unicode": "str",
-    "raw_input": "input",
-    "has_key": "the `in` operator",
-    "iteritems": "items",
-    "itervalues": "values",
-}
 _FLAVOUR_IMPORTS = {
-    Flavour.TF: rb"^\s*(from|import)\s+(model\.|layer_utils)",
-    Flavour.FRTF: rb"^\s*(from|import)\s+rpn_msr",
+    Flavour.JWYANG: rb"^\s*(from|import)\s+model\.(utils|rpn|faster_rcnn|roi_layers)\b",
+    Flavour.TF: rb"^\s*(from|import)\s+(model\.|layer_utils|nets\.)",
+    Flavour.FRTF: rb"^\s*(from|import)\s.*\b(rpn_msr|networks\.)",
 }
+# A call of a script, with any `time` and interpreter before it.
+_CALL = re.compile(
+    r"(?<![^\s;&|(`])(?:time\s+)?(?P<interpreter>(?:\S*python[\d.]*(?: +-u)?|bash|sh) +)?"
+    r"(?P<script>[\w./${}-]*?(?P<name>[\w-]+)\.(?P<suffix>py|sh))(?=[\s;)`]|$)"
+)
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -37,23 +35,39 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("arguments", nargs="...", help="for the script")
     parsed = parser.parse_or_help(arguments)
     path, source = parsed.script, read_bytes(parsed.script)
-    matches = (name for name, regex in _FLAVOUR_IMPORTS.items() if re.search(regex, source, re.M))
-    install(parsed.flavour or next(matches, Flavour.PY))
+    checkout = Checkout.around() or Checkout.around(os.path.dirname(os.path.abspath(path)))
+    flavour = Flavour(parsed.flavour) if parsed.flavour else _flavour_of(source, checkout)
+    aliases.install_for(flavour, checkout)
+    aliases.allow_own_imdbs()
     sys.argv = [path, *parsed.arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
-    try:
-        runpy.run_path(path, run_name="__main__")
-    except SyntaxError as error:
-        raise RoikitError(
-            f"{error.filename}, line {error.lineno}: {error.msg}\n"
-            "Scripts must be Python 3: write print(x) for print x, and except E as e for "
-            "except E, e. The tools 2to3 and futurize make such changes."
-        ) from None
-    except (ImportError, NameError, AttributeError) as error:
-        if error.name != "caffe" and error.name not in _PYTHON_3_NAMES:
-            raise
-        frames = reversed(traceback.extract_tb(error.__traceback__))
-        frame = next(f for f in frames if os.path.isfile(f.filename) and f.name != "find_spec")
-        modern = _PYTHON_3_NAMES.get(error.name)
-        advice = f"{error.name} is Python 2; in Python 3, use {modern}" if modern else NO_CAFFE
-        raise RoikitError(f"{frame.filename}, line {frame.lineno}: {advice}") from None
+    runpy.run_path(path, run_name="__main__")
+
+
+def run_shell(path: str, arguments: Sequence[str], commands: Collection[str]) -> None:
+    """Run a shell script with `roikit legacy` before each of the `commands` that it calls."""
+
+    def redirect(call: re.Match[str]) -> str:
+        is_command = call["suffix"] == "py" and call["name"] in commands
+        is_nested = call["suffix"] == "sh" and "experiments/scripts/" in call["script"]
+        legacy = shlex.join([sys.executable, "-m", "roikit", "legacy"])
+        return f"{legacy} {call['script']}" if is_command or is_nested else call[0]
+
+    text = os.fsdecode(read_bytes(path)).replace("\r\n", "\n")
+    lines = [
+        line if re.match(r"\s*(#|echo\b|source\b|\. )", line) else _CALL.sub(redirect, line)
+        for line in text.split("\n")
+    ]
+    if "experiments/logs" in text:  # the scripts search their own log for the final model
+        os.makedirs("experiments/logs", exist_ok=True)
+    if status := subprocess.run(["bash", "-c", "\n".join(lines), path, *arguments]).returncode:
+        raise RoikitError(f"{path} stopped with the exit status {status}")
+
+
+def _flavour_of(source: bytes, checkout: Checkout | None) -> Flavour:
+    """The flavour whose names the script imports or, if that leaves it open, the checkout's."""
+    matches = (name for name, regex in _FLAVOUR_IMPORTS.items() if re.search(regex, source, re.M))
+    imported = next(matches, None)
+    if checkout and (imported is None or (imported == Flavour.TF and checkout.flavour.follows_tf)):
+        return checkout.flavour
+    return imported or Flavour.PY

@@ -1,14 +1,16 @@
 """The commands that train."""
 
 import os
+import re
 import secrets
 import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from roikit.datasets.checkout import recipes, shown
 from roikit.errors import SettingsError
-from roikit.legacy import config
+from roikit.legacy import config, edits
 from roikit.legacy.commands.evaluation import write_proposals
 from roikit.legacy.commands.parser import configure, device_of, network_parser
 from roikit.legacy.config import Flavour, cfg, get_output_dir
@@ -16,7 +18,7 @@ from roikit.legacy.datasets.factory import get_imdb
 from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.roidb import combined_roidb, filter_roidb, get_roidb
 from roikit.legacy.train.entry_points import FAST_RCNN_CFG, RPN_CFG
-from roikit.utils.console import say, warn
+from roikit.utils.console import warn
 from roikit.utils.files import atomic_write
 
 if TYPE_CHECKING:
@@ -24,11 +26,6 @@ if TYPE_CHECKING:
     from roikit.legacy.train.solver_file import SolverFile
 
 _WEIGHTS_HELP = "a file, or imagenet for timm's; by default random"
-_PUBLISHED_SOLVER = """
-    train_net: "{net}/{stage}_train.pt"  snapshot_prefix: "{prefix}_{kind}"  display: 20
-    base_lr: 0.001  lr_policy: "step"  gamma: 0.1  stepsize: {stepsize}
-    momentum: 0.9  weight_decay: 0.0005
-"""
 
 
 def train_net(arguments: Sequence[str]) -> None:
@@ -43,10 +40,10 @@ def train_net(arguments: Sequence[str]) -> None:
     if not (parsed.solver or parsed.network):
         parser.error("give --solver or --network")
 
-    from roikit.legacy.train.solver_file import read_solver
+    from roikit.legacy.train.solver_file import read_solver, solver_from_cfg
 
     configure(parsed, Flavour.FRTF if parsed.network else Flavour.PY)
-    solver = _solver_from_cfg("vgg16") if parsed.network else read_solver(parsed.solver)
+    solver = solver_from_cfg("vgg16") if parsed.network else read_solver(parsed.solver)
     if parsed.network and parsed.solver:
         solver.ignored.append("--solver")
     if parsed.rand:
@@ -57,8 +54,7 @@ def train_net(arguments: Sequence[str]) -> None:
     imdb, roidb = combined_roidb(parsed.imdb)
     session = _session(parsed, solver, roidb, get_output_dir(imdb), parsed.weights)
     iters = (70000 if parsed.network else 40000) if parsed.iters is None else parsed.iters
-    for path in session.train(iters, resume=False):
-        print(f"Wrote snapshot to: {path}")
+    _solve(session, iters, resume=False)
 
 
 def trainval_net(arguments: Sequence[str]) -> None:
@@ -72,15 +68,17 @@ def trainval_net(arguments: Sequence[str]) -> None:
     parser.add_argument("--tag", help="the last folder of the output")
     parsed = parser.parse_or_help(arguments)
 
-    configure(parsed, Flavour.TF)
+    from roikit.legacy.train.solver_file import solver_from_cfg
+
+    is_port_s = re.search(r"imagenet_weights.\w+\.pth$", parsed.weight or "")
+    configure(parsed, Flavour.RUOTIANLUO if is_port_s else Flavour.TF)
     imdb, roidb = combined_roidb(parsed.imdb)
     with config.override({"TRAIN.USE_FLIPPED": False}):
         val_roidb = filter_roidb(combined_roidb(parsed.imdbval)[1])
-    folder, solver = get_output_dir(imdb, parsed.tag), _solver_from_cfg(parsed.net)
+    folder, solver = get_output_dir(imdb, parsed.tag), solver_from_cfg(parsed.net)
     session = _session(parsed, solver, roidb, folder, parsed.weight)
     session.val_roidb = val_roidb
-    for path in session.train(parsed.iters, resume=True):
-        print(f"Wrote snapshot to: {path}")
+    _solve(session, parsed.iters, resume=True)
 
 
 def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
@@ -89,11 +87,12 @@ def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
     parser.add_argument("--net_name", required=True, help="ZF, VGG_CNN_M_1024 or VGG16")
     parser.add_argument("--weights", help=_WEIGHTS_HELP)
     iters_help = "1, 2 or 4 counts, by stage"
-    parser.add_argument("--iters", type=int, nargs="+", default=[80000, 40000], help=iters_help)
+    parser.add_argument("--iters", type=int, nargs="+", help=iters_help)
     parsed = parser.parse_or_help(arguments)
+    configure(parsed, Flavour.PY)
+    parsed.iters = parsed.iters or _alternating_iterations(parsed.net_name)
     if 4 % len(parsed.iters):
         raise SettingsError("--iters takes 1, 2 or 4 numbers")
-    configure(parsed, Flavour.PY)
 
     from roikit.inference import Detector
 
@@ -112,24 +111,34 @@ def train_faster_rcnn_alt_opt(arguments: Sequence[str]) -> None:
     final = os.path.join(os.path.dirname(weights), name)
     with atomic_write(final) as scratch:
         shutil.copyfile(weights, scratch)
-    print(f"Final model: {final}")
+    print(f"Final model: {shown(final)}")
+
+
+def _alternating_iterations(net_name: str) -> list[int]:
+    checkout = edits.state.checkout
+    if edited := checkout and recipes.alternating_iterations(checkout.root, net_name):
+        edits.tell(f"From {edited[1]}: max_iters = {edited[0]}")
+        return edited[0]
+    return [80000, 40000]
+
+
+def _solve(session: "Session", iters: int, resume: bool) -> None:
+    """Train, between the lines that the originals' shell scripts search their logs for."""
+    print("Solving...", flush=True)
+    snapshots = [f"Wrote snapshot to: {shown(path)}" for path in session.train(iters, resume)]
+    print(*snapshots, "done solving", sep="\n", flush=True)
 
 
 def _train_stage(
     parsed: Namespace, kind: str, weights: str | None, iters: int, proposals: str | None = None
 ) -> str:
     """Train one "rpn" or "fast_rcnn" stage, and return its snapshot's path."""
-    from roikit.legacy.train.solver_file import parse_solver, read_solver
+    from roikit.legacy.train.solver_file import read_solver
 
     stage, net = f"{cfg.TRAIN.SNAPSHOT_INFIX}_{kind}", parsed.net_name
-    schedule, stepsize = ("60k80k", 60000) if kind == "rpn" else ("30k40k", 30000)
+    schedule = "60k80k" if kind == "rpn" else "30k40k"
     file = os.path.join(cfg.MODELS_DIR, net, "faster_rcnn_alt_opt", f"{stage}_solver{schedule}.pt")
-    if os.path.exists(file):
-        solver = read_solver(file)
-    else:
-        say(f"There is no {file}, so the published solver settings are used")
-        fields = {"net": net, "stage": stage, "prefix": net.lower(), "kind": kind}
-        solver = parse_solver(_PUBLISHED_SOLVER.format(**fields, stepsize=stepsize), "--net_name")
+    solver = read_solver(file)
     roidb, imdb = get_roidb(parsed.imdb, proposals)
     session = _session(parsed, solver, roidb, get_output_dir(imdb), weights)
     return session.train(iters, resume=True, only_last=True)[-1]
@@ -140,12 +149,5 @@ def _session(
 ) -> "Session":
     from roikit.legacy.train.session import Session
 
+    print(f"{len(roidb)} roidb entries\nOutput will be saved to `{folder}`")
     return Session(solver, filter_roidb(roidb), folder, weights, device=device_of(parsed))
-
-
-def _solver_from_cfg(preset: str) -> "SolverFile":
-    """A solver for the TensorFlow ports, which keep the optimiser's settings in `cfg`."""
-    from roikit.legacy.train.solver_file import SolverFile
-    from roikit.training.stages import SCHEMES
-
-    return SolverFile({"preset": preset}, SCHEMES["end-to-end"][0], cfg.TRAIN.SNAPSHOT_PREFIX, [])

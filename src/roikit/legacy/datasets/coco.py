@@ -3,16 +3,19 @@
 import json
 import os
 import uuid
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from roikit.datasets.checkout.imdbs import ImdbDefinition
 from roikit.datasets.classic import ClassicName
 from roikit.datasets.formats.json_files import read_json
 from roikit.errors import DataError
+from roikit.legacy import edits
 from roikit.legacy.box_ops import to_edges, xyxy_to_xywh
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, imdb, to_dense
@@ -22,6 +25,8 @@ from roikit.utils.files import write_text
 
 
 class coco(imdb):
+    _definition: ImdbDefinition | None = None
+
     def __init__(self, image_set: str, year: str) -> None:
         super().__init__(f"coco_{year}_{image_set}")
         self._year, self._image_set = str(year), image_set
@@ -37,6 +42,16 @@ class coco(imdb):
         self._roidb_handler = self.gt_roidb
         self.config = {"top_k": 2000, "crowd_thresh": 0.7, **BASE_CONFIG}
 
+    @classmethod
+    def from_definition(cls, definition: ImdbDefinition) -> Self:
+        """The dataset that a checkout's class describes."""
+        edits.tell_about(definition)
+        dataset = cls.__new__(cls)
+        dataset._definition = definition
+        cls.__init__(dataset, definition.image_set or "", definition.year or "")
+        dataset._name = definition.name or dataset._name
+        return dataset
+
     def image_id_at(self, i: int) -> Any:
         return self._image_index[i]
 
@@ -44,7 +59,8 @@ class coco(imdb):
         return self.image_path_from_index(self._image_index[i])
 
     def image_path_from_index(self, index: int) -> str:
-        folder = self._classic_name().coco_images(cfg.DATA_DIR)
+        edited = self._definition and self._definition.data_path
+        folder = Path(edited or self._classic_name().coco_images(cfg.DATA_DIR))
         standard = folder / f"COCO_{folder.name}_{index:012}.jpg"
         for path in (standard, folder / self._COCO.imgs[index].get("file_name", standard.name)):
             if path.exists():
@@ -83,7 +99,8 @@ class coco(imdb):
         return not self._image_set.startswith("test")
 
     def _get_ann_file(self) -> str:
-        return str(self._classic_name().labels(cfg.DATA_DIR))
+        edited = self._definition and self._definition.label_file
+        return edited or str(self._classic_name().labels(cfg.DATA_DIR))
 
     def _load_image_set_index(self) -> list[int]:
         return list(self._COCO.getImgIds())

@@ -191,6 +191,12 @@ class imdb:
         return [images.read_header(self.image_path_at(i)).size[0] for i in range(self.num_images)]
 
 
+def set_classes(dataset: imdb, names: Sequence[str] | None) -> None:
+    """Give the dataset these classes, in this order, if there are any."""
+    if names:
+        dataset._classes = (BACKGROUND, *(names[1:] if "background" in names[0] else names))
+
+
 def to_dense(overlaps: Any) -> np.ndarray:
     return overlaps.toarray() if scipy.sparse.issparse(overlaps) else np.asarray(overlaps)
 

@@ -6,25 +6,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from roikit import boxes
 from roikit.datasets import classic, repair
+from roikit.datasets.checkout import shown
+from roikit.datasets.checkout.imdbs import ImdbDefinition
 from roikit.datasets.discovery import splits
 from roikit.datasets.discovery.tree import FileTree
 from roikit.errors import DataError, Problem, RoikitError, SettingsError
-from roikit.legacy import config
+from roikit.legacy import config, edits
 from roikit.legacy.config import Flavour, cfg
 from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, imdb, write_pickle
 from roikit.legacy.datasets.voc_eval import read_annotation, voc_eval
 from roikit.roidb import class_names, classic_files
 from roikit.utils.console import warn, warn_about
-from roikit.utils.files import as_file_name, write_text
+from roikit.utils.files import StrPath, as_file_name, write_text
+
+_STOCK = ImdbDefinition(None, "voc", "pascal_voc", [], {})
+
+
+class _SortedClasses(tuple[str, ...]):
+    """Classes that were found in the labels, and so are in no order that their owner chose."""
 
 
 class pascal_voc(imdb):
+    _definition = _STOCK  # or what the checkout's class says
+
     def __init__(
         self, image_set: str, year: str, devkit_path: Any = None, use_diff: bool = False
     ) -> None:
@@ -32,21 +42,49 @@ class pascal_voc(imdb):
             devkit_path, use_diff = None, devkit_path
         super().__init__(f"voc_{year}_{image_set}{'_diff' if use_diff else ''}")
         self._year, self._image_set = str(year), image_set
-        self._devkit_path = os.fspath(devkit_path or self._get_default_path())
-        self._data_path = os.path.join(self._devkit_path, f"VOC{year}")
-        self._image_ext = ".jpg"
+        devkit_path = devkit_path and os.fspath(devkit_path)
+        if self._definition is _STOCK and (checkout := edits.imdbs()):
+            self._definition = checkout.pascal_voc(image_set, self._year, devkit_path) or _STOCK
+        edited = self._definition
+        edits.tell_about(edited)
+        if edited.kind != "voc":
+            message = "it reads labels other than VOC's XML, with code that cannot be followed"
+            raise DataError.of("bad-config", edited.file or "", message)
+        if edited.classes or edited.drops_other_classes:
+            self._classes = edited.classes or (BACKGROUND, *classic.PASCAL_CLASSES)
+
+        self._devkit_path = devkit_path or os.fspath(self._get_default_path())
+        data_folder = _relative(edited.data_path, edited.devkit_path) or f"VOC{year}"
+        self._data_path = os.path.join(self._devkit_path, data_folder).removesuffix(f"{os.sep}.")
+        self._image_ext = (
+            edited.image_affixes[1] if edited.image_affixes else edited.image_ext or ".jpg"
+        )
         self._image_index = self._load_image_set_index()
         is_py = config.flavour == Flavour.PY
         self._roidb_handler = self.selective_search_roidb if is_py else self.gt_roidb
         self._salt, self._comp_id = str(uuid.uuid4()), "comp4"
-        self.config = {"use_diff": use_diff, "matlab_eval": False, "rpn_file": None} | BASE_CONFIG
+        self.config = {"use_diff": use_diff or bool(edited.use_diff), **BASE_CONFIG}
+        self.config |= {"matlab_eval": False, "rpn_file": None}
+
+    @classmethod
+    def from_definition(cls, name: str, definition: ImdbDefinition) -> Self:
+        """The dataset that a checkout registers as `name`: `pascal_voc`, or a copy of it."""
+        words = [word for word in definition.args if isinstance(word, str)]
+        image_set = definition.image_set or next(iter(words), name.rpartition("_")[2])
+        year = definition.year or next(filter(str.isdigit, words), "2007")
+        dataset = cls.__new__(cls)
+        dataset._definition = definition
+        cls.__init__(dataset, image_set, year, use_diff=name.endswith("_diff"))
+        is_stock_class = definition.class_name == "pascal_voc"
+        dataset._name = definition.name or (dataset._name if is_stock_class else name)
+        return dataset
 
     # Computed on first use, so a subclass that assigns its own never pays for them.
     @cached_property
     def _classes(self) -> Sequence[str]:  # type: ignore[override]
-        files = FileTree().files(Path(self._data_path, "Annotations"), ".xml")
+        files = FileTree().files(Path(self._annotation_file("")).parent, ".xml")
         names = {label.name for file in files for label in read_annotation(file).labels}
-        return (BACKGROUND, *classic.voc_classes(sorted(names)))
+        return _SortedClasses((BACKGROUND, *classic.voc_classes(sorted(names))))
 
     @cached_property
     def _class_to_ind(self) -> dict[str, int]:
@@ -60,8 +98,8 @@ class pascal_voc(imdb):
         return self.image_path_from_index(self._image_index[i])
 
     def image_path_from_index(self, index: str) -> str:
-        stem = os.path.join(self._data_path, "JPEGImages", index)
-        for suffix in (self._image_ext, self._image_ext.upper(), ".jpeg", ".png"):
+        stem = self._prefix(self._definition.image_affixes, "JPEGImages") + index
+        for suffix in (self._image_ext, self._image_ext.upper(), ".jpg", ".jpeg", ".png"):
             if os.path.exists(stem + suffix):
                 return stem + suffix
         raise DataError.of("missing-image", stem + self._image_ext, "no such image")
@@ -90,16 +128,33 @@ class pascal_voc(imdb):
             warn("MATLAB is never run; the figures above follow the devkit's rules")
 
     def _get_default_path(self) -> str:
-        return os.path.join(cfg.DATA_DIR, f"VOCdevkit{self._year}")
+        return self._definition.devkit_path or os.path.join(cfg.DATA_DIR, f"VOCdevkit{self._year}")
+
+    def _prefix(self, affixes: tuple[str, str] | None, stock_folder: str) -> str:
+        """What comes before an image's id in a path. A subclass may have moved `_data_path`."""
+        edited = _relative(affixes and affixes[0], self._definition.data_path)
+        return os.path.join(self._data_path, stock_folder + os.sep if edited is None else edited)
+
+    def _annotation_file(self, index: str) -> str:
+        affixes = self._definition.label_affixes
+        return self._prefix(affixes, "Annotations") + index + (affixes[1] if affixes else ".xml")
 
     def _image_set_file(self) -> Path:
-        return Path(self._data_path, "ImageSets", "Main", f"{self._image_set}.txt")
+        edited = _relative(self._definition.image_list, self._definition.data_path)
+        return Path(self._data_path, edited or f"ImageSets/Main/{self._image_set}.txt")
 
     def _load_image_set_index(self) -> list[str]:
         return splits.read_ids(self._image_set_file())
 
     def _load_pascal_annotation(self, index: str) -> Entry:
-        annotation = read_annotation(os.path.join(self._data_path, "Annotations", f"{index}.xml"))
+        annotation = read_annotation(self._annotation_file(index))
+        index_of = {class_names.key(name): i for name, i in self._class_to_ind.items()}
+        shifted = [
+            label._replace(corners=tuple(np.add(label.corners, self._definition.pixel_shifts)))
+            for label in annotation.labels
+            if class_names.key(label.name) in index_of or not self._definition.drops_other_classes
+        ]
+        annotation = replace(annotation, labels=shifted)
         try:
             image = Path(self.image_path_from_index(index))
         except DataError:  # labels can be read, though not checked, without it
@@ -108,10 +163,11 @@ class pascal_voc(imdb):
             _, labels = repair.repair_with_image(replace(annotation, image=image), self._repairs)
         labels = [label for label in labels if self.config["use_diff"] or not label.difficult]
 
-        index_of = {class_names.key(name): i for name, i in self._class_to_ind.items()}
         for label in labels:
             if class_names.key(label.name) not in index_of:
                 message = f"the class {label.name!r} is not among {', '.join(index_of)}"
+                if self._definition.classes:
+                    message += f", which {shown(self._definition.file)} lists"
                 raise DataError.of("bad-label", annotation.source, message)
         corners = np.reshape([label.corners for label in labels], (-1, 4)).clip(min=0)
         inclusive = np.maximum(corners - classic_files.TO_EDGES, corners[:, [0, 1, 0, 1]])
@@ -119,7 +175,7 @@ class pascal_voc(imdb):
         return self._gt_entry(inclusive, classes, boxes.area(corners))
 
     def _with_ground_truth(self, load: Callable[[Roidb | None], Roidb]) -> Roidb:
-        if self._image_set == "test" and int(self._year) != 2007:  # no labels were published
+        if self._image_set == "test" and self._year != "2007":  # no labels were published
             return load(None)
         gt_roidb = self.gt_roidb()
         return self.merge_roidbs(gt_roidb, load(gt_roidb))
@@ -156,14 +212,21 @@ class pascal_voc(imdb):
             write_text(self._results_file(name), "".join(lines))
 
     def _do_python_eval(self, output_dir: str = "output") -> None:
-        annotations = _escape_braces(os.path.join(self._data_path, "Annotations", "")) + "{:s}.xml"
-        eleven_point = int(self._year) < 2010
-        use_diff = config.flavour == Flavour.TF and self.config["use_diff"]
+        annotations = _escape_braces(self._annotation_file("\0")).replace("\0", "{:s}")
+        edited = self._definition
+        eleven_point = edited.use_07_metric
+        if eleven_point is None:
+            eleven_point = not self._year.isdigit() or int(self._year) < 2010
+        # A checkout's loader may keep difficult objects while its evaluation still ignores them.
+        is_asked_for = self.config["use_diff"] and (edited.scores_difficult or not edited.use_diff)
+        use_diff = config.flavour.follows_tf and (is_asked_for or self.name.endswith("_diff"))
         print(f"VOC07 metric? {'Yes' if eleven_point else 'No'}")
         aps = []
         for name in self.classes[1:]:
             files = _escape_braces(self._results_file(name)), annotations, self._image_set_file()
-            rec, prec, ap = voc_eval(*files, name, use_07_metric=eleven_point, use_diff=use_diff)
+            rec, prec, ap = voc_eval(
+                *files, name, None, edited.ovthresh or 0.5, eleven_point, use_diff
+            )
             aps.append(ap)
             print(f"AP for {name} = {ap:.4f}")
             curve = {"rec": rec, "prec": prec, "ap": ap}
@@ -175,12 +238,30 @@ def unify_classes(parts: list[imdb]) -> None:
     """Give all the imdbs one class list, since a roidb's labels are only indices."""
     if len({tuple(part.classes) for part in parts}) == 1:
         return
-    if any(type(part) is not pascal_voc for part in parts):
+    if not all(isinstance(part.classes, _SortedClasses) for part in parts):
         raise RoikitError(f"{' and '.join(part.name for part in parts)} have different classes")
     names = [name for part in parts for name in part.classes[1:]]
     shared = (BACKGROUND, *classic.voc_classes(names))
     for part in parts:
         part._classes = shared
+
+
+def warn_if_order_is_guessed(dataset: imdb, file: StrPath) -> None:
+    """Warn if `file`, which only numbers its classes, is read by an order that nobody gave."""
+    names = dataset.classes[1:]
+    is_guess = isinstance(dataset.classes, _SortedClasses) and names != classic.PASCAL_CLASSES
+    if is_guess and len(names) > 1:
+        warn(
+            f"{file} does not name its classes, so they are taken in alphabetical order: "
+            f"{', '.join(names)}. If it has another, run this in its checkout or give --classes"
+        )
+
+
+def _relative(path: str | None, folder: str | None) -> str | None:
+    """`path` from inside `folder`, if it lies there; otherwise as it is."""
+    if path is None or folder is None:
+        return path
+    return "." if path == folder else path.removeprefix(os.path.join(folder, ""))
 
 
 def _escape_braces(text: str) -> str:

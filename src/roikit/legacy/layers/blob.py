@@ -11,10 +11,11 @@ from roikit.legacy.defaults import Flavour
 
 
 def resize_scale(shape: Sequence[int], target_size: float, max_size: float) -> float:
-    """The one factor by which both sides of an image are resized."""
+    """The one factor by which both sides of an image are resized. jwyang's has no limit."""
     short, long = sorted(shape[:2])
     scale = target_size / short
-    return float(max_size / long if round(scale * long) > max_size else scale)
+    is_limited = config.flavour != Flavour.JWYANG and round(scale * long) > max_size
+    return float(max_size / long if is_limited else scale)
 
 
 def prep_im_for_blob(

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import yaml
+
+from roikit.datasets.checkout.prototxt import read_param_str
 
 CaffeBlobs = Sequence[Any]
 
@@ -20,7 +21,7 @@ class CaffeLayer:
         """No gradient flows through these layers."""
 
     def _parameters(self) -> dict[str, Any]:
-        return yaml.safe_load(self.param_str_ or self.param_str) or {}
+        return read_param_str(self.param_str_ or self.param_str)
 
 
 def reshape_tops(tops: CaffeBlobs, shapes: Iterable[Sequence[int]]) -> None:

@@ -10,6 +10,7 @@ from roikit.legacy.config import Flavour, cfg, current_rng
 from roikit.legacy.datasets.imdb import Entry, Roidb
 from roikit.legacy.layers.blob import channels_first, resize_into_blob, resize_scale
 from roikit.legacy.layers.read_ahead import load_image
+from roikit.legacy.layers.visualise import vis_minibatch
 from roikit.legacy.roidb import label_by_overlap
 from roikit.targets.match import Match
 from roikit.targets.sample import sample
@@ -62,7 +63,13 @@ def expand_targets(bbox_target_data: np.ndarray, num_classes: int) -> tuple[np.n
     return targets.reshape(-1, 4 * num_classes), weights.reshape(-1, 4 * num_classes)
 
 
-_get_bbox_regression_labels = expand_targets  # the originals' name
+def _project_im_rois(im_rois: np.ndarray, im_scale_factor: float) -> np.ndarray:
+    """(N, 4) RoIs in the pixels of the resized image."""
+    return im_rois * im_scale_factor
+
+
+# The originals' names.
+_get_bbox_regression_labels, _vis_minibatch = expand_targets, vis_minibatch
 
 
 def _rpn_blobs(entry: Entry, data: np.ndarray, scale: float) -> Blobs:
@@ -70,8 +77,9 @@ def _rpn_blobs(entry: Entry, data: np.ndarray, scale: float) -> Blobs:
     gt_boxes = np.column_stack([entry["boxes"][is_object] * scale, entry["gt_classes"][is_object]])
     size = data.shape[2:] if channels_first() else data.shape[1:3]
     im_info = np.array([*size, scale], np.float32)
-    im_info = im_info if config.flavour == Flavour.TF else im_info[None]
-    return {"gt_boxes": gt_boxes.astype(np.float32), "im_info": im_info}
+    im_info = im_info if config.flavour in (Flavour.TF, Flavour.RUOTIANLUO) else im_info[None]
+    blobs = {"gt_boxes": gt_boxes.astype(np.float32), "im_info": im_info}
+    return blobs | {"img_id": entry["img_id"]} if config.flavour == Flavour.JWYANG else blobs
 
 
 def _fast_rcnn_blobs(roidb: Roidb, scales: Sequence[float], num_classes: int) -> Blobs:
@@ -82,7 +90,7 @@ def _fast_rcnn_blobs(roidb: Roidb, scales: Sequence[float], num_classes: int) ->
     samples = []
     for index, (entry, scale) in enumerate(zip(roidb, scales, strict=True)):
         labels, _, rois, targets, weights = _sample_rois(entry, max_fg, per_image, num_classes)
-        rois = np.column_stack([np.full(len(rois), float(index)), rois * scale])
+        rois = np.column_stack([np.full(len(rois), float(index)), _project_im_rois(rois, scale)])
         samples.append((rois, labels.astype(np.float64), targets, weights))
     rois, labels, targets, weights = map(np.concatenate, zip(*samples, strict=True))
     blobs = {"rois": rois, "labels": labels}

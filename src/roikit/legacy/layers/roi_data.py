@@ -1,6 +1,9 @@
 """`RoIDataLayer`: the order in which entries are served, in all three flavours."""
 
+import contextlib
 import itertools
+import queue as queues
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,7 +55,7 @@ class RoIDataLayer(CaffeLayer):
         self._roidb = roidb
         self._shuffle_roidb_inds()
         if config.flavour == Flavour.PY and cfg.TRAIN.USE_PREFETCH:
-            self._prefetched = _Prefetcher(self).blobs()
+            self._prefetched = _Prefetcher(roidb, self._num_classes).blobs()
 
     def forward(self, bottom: CaffeBlobs = (), top: CaffeBlobs | None = None) -> Blobs:
         blobs = self._get_next_minibatch()
@@ -99,21 +102,41 @@ class RoIDataLayer(CaffeLayer):
 class _Prefetcher(RoIDataLayer):
     """py-faster-rcnn's worker process, as a thread: it never groups, and has its own generator."""
 
-    def __init__(self, layer: RoIDataLayer) -> None:
-        self._roidb, self._num_classes = layer._roidb, layer._num_classes
+    def __init__(self, roidb: Roidb, num_classes: int) -> None:
+        self._roidb, self._num_classes = roidb, num_classes
         self._shuffle_roidb_inds()
         np.random.seed(cfg.RNG_SEED)  # the original reseeds before it forks, so both sides do
         self._rng = np.random.RandomState(cfg.RNG_SEED)
 
     def blobs(self) -> Iterator[Blobs]:
-        return prefetch(self._next_in_worker, itertools.count(), workers=1)
+        return prefetch(self.next_in_worker, itertools.count(), workers=1)
 
-    def _next_in_worker(self, _step: int) -> Blobs:
+    def next_in_worker(self, _step: int = 0) -> Blobs:
         thread_state.rng = self._rng
         return self._get_next_minibatch()
 
     def _shuffle_roidb_inds(self) -> None:
         self._perm, self._cur = current_rng().permutation(len(self._roidb)), 0
+
+
+class BlobFetcher(threading.Thread):
+    """Fills `queue` with minibatches once it is started. In py-faster-rcnn it is a process."""
+
+    def __init__(self, queue: Any, roidb: Roidb, num_classes: int) -> None:
+        super().__init__(daemon=True)
+        self._queue, self._layer = queue, _Prefetcher(roidb, num_classes)
+        self._is_terminated = threading.Event()
+
+    def run(self) -> None:
+        blobs = None
+        while not self._is_terminated.is_set():
+            blobs = blobs or self._layer.next_in_worker()
+            with contextlib.suppress(queues.Full):
+                self._queue.put(blobs, timeout=0.1)
+                blobs = None
+
+    def terminate(self) -> None:
+        self._is_terminated.set()
 
 
 def _skips_empty() -> bool:

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from roikit.datasets.checkout.anchors import CONFIG_KEYS
 from roikit.legacy.box_ops import generate_anchors
+from roikit.legacy.config import cfg
 from roikit.legacy.layers import rpn_ops
 from roikit.legacy.layers.caffe_layer import CaffeBlobs, CaffeLayer, fill_tops, reshape_tops
 from roikit.legacy.layers.rpn_ops import Arrays
@@ -15,7 +17,9 @@ class _AnchorLayer(CaffeLayer):
         parameters = self._parameters()
         self._feat_stride = parameters.get("feat_stride", 16)
         self._allowed_border = parameters.get("allowed_border", 0)
-        self._anchors = generate_anchors(scales=parameters.get("scales", (8, 16, 32)))
+        self._anchors = generate_anchors(
+            **{name: parameters.get(name, cfg[key]) for name, key in CONFIG_KEYS.items()}
+        )
         self._num_anchors = len(self._anchors)
 
     def _all_anchors(self, scores: np.ndarray) -> np.ndarray:

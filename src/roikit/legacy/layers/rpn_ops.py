@@ -152,7 +152,7 @@ def _sample_rois(matched: Match) -> Sample:
     batch_size, rng = cfg.TRAIN.BATCH_SIZE, current_rng()
     max_foreground = round(cfg.TRAIN.FG_FRACTION * batch_size)
     masks = label_by_overlap(matched.overlaps)
-    if config.flavour != Flavour.TF:
+    if not config.flavour.follows_tf:
         return sample(matched, masks, batch_size, max_foreground, rng)
 
     # tf-faster-rcnn always fills the batch, if need be with repeats.

@@ -7,12 +7,15 @@ import numpy as np
 from roikit import boxes
 from roikit.datasets.classic import PASCAL_CLASSES
 from roikit.errors import RoikitError
-from roikit.legacy import config
+from roikit.inference.importers.classic import is_early_jwyang, pooling_settings
+from roikit.inference.importers.pytorch_ports import PORTS
+from roikit.legacy import config, edits
 from roikit.legacy.box_ops import to_edges
 from roikit.legacy.datasets.imdb import Entry, Roidb, to_dense
 from roikit.legacy.defaults import Flavour, defaults
 from roikit.legacy.roidb import classes_by_image
 from roikit.roidb import Objects, RoiDB
+from roikit.settings.presets import PRESETS
 
 _SETTING_NAMES = {
     "RNG_SEED": "seed",
@@ -38,7 +41,6 @@ _SETTING_NAMES = {
     "TEST.NMS": "nms_iou",
     "POOLING_SIZE": "pool_size",
     "RPN_CHANNELS": "rpn_channels",
-    "ANCHOR_RATIOS": "anchor_ratios",
 }
 _TOP_N_SETTING_NAMES = {
     "TRAIN.RPN_PRE_NMS_TOP_N": "train_candidates",
@@ -46,10 +48,12 @@ _TOP_N_SETTING_NAMES = {
     "TEST.RPN_PRE_NMS_TOP_N": "test_candidates",
     "TEST.RPN_POST_NMS_TOP_N": "test_proposals",
 }
+_POOLING_KEYS = ("POOLING_MODE", "ALIGN_POINTS", "CROP_RESIZE_WITH_MAX_POOL", "RESNET.MAX_POOL")
 # Keys that do their work before or after training.
 _USED_ELSEWHERE = (
     *("TEST.", "EXP_DIR", "ROOT_DIR", "DATA_DIR", "MODELS_DIR", "GPU_ID", "DEDUP_BOXES"),
     *("TRAIN.HAS_RPN", "TRAIN.PROPOSAL_METHOD", "TRAIN.USE_FLIPPED", "TRAIN.SNAPSHOT_"),
+    *("ANCHOR_", "FEAT_STRIDE", "USE_GPU_NMS"),
 )
 
 
@@ -89,9 +93,13 @@ class ConfigTranslator:
             "background_iou": (self["TRAIN.BG_THRESH_LO"], self["TRAIN.BG_THRESH_HI"]),
             "validations": 0,
         }
-        if weights.endswith(".caffemodel"):
+        is_port_s = config.flavour.is_pytorch and weights.endswith(".pth")
+        if is_port_s:
+            trunk = PRESETS[solver["preset"]]["trunk"].partition(".")[0]
+            settings["trunk"] = f"{trunk}.{PORTS[config.flavour]}"
+        if is_port_s or weights.endswith((".caffemodel", ".npy")):
             settings["pixel_mean"] = np.ravel(self["PIXEL_MEANS"])[::-1].tolist()
-        if config.flavour == Flavour.TF:
+        if config.flavour.follows_tf:
             settings |= self._tf_faster_rcnn(solver["preset"], pretrained=weights != "none")
         elif config.flavour == Flavour.FRTF:
             settings |= {"optimiser": "sgd", "weight_decay": 0, "bias_rate": 1}
@@ -114,13 +122,12 @@ class ConfigTranslator:
             "gamma": self["TRAIN.GAMMA"],
             "drop_steps": self["TRAIN.STEPSIZE"],
             "bias_rate": 2 if self["TRAIN.DOUBLE_BIAS"] else 1,
-            "anchor_sizes": [16 * scale for scale in self["ANCHOR_SCALES"]],
             "min_proposal_size": 1e-3,
-            "pooling": self["POOLING_MODE"],
+            **pooling_settings(self._values, preset, bool(is_early_jwyang(edits.state.checkout))),
         }
+        self._used_keys.update(_POOLING_KEYS)
         frozen = {}
         if preset.startswith("res"):
-            settings["pool_samples"] = 2 if self["RESNET.MAX_POOL"] else 1
             frozen["frozen_stride"] = 2 * 2 ** self["RESNET.FIXED_BLOCKS"]
         elif preset == "mobile":
             settings["trunk_decay"] = self["MOBILENET.WEIGHT_DECAY"]

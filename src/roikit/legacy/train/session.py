@@ -11,8 +11,10 @@ import torch
 from roikit.errors import DataError, RoikitError
 from roikit.fitting.costs import Device
 from roikit.inference.model_file import Model
+from roikit.legacy import edits, stock
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import Roidb
+from roikit.legacy.train import net_file
 from roikit.legacy.train.cfg_settings import ConfigTranslator, to_native_roidb
 from roikit.legacy.train.solver_file import SolverFile
 from roikit.settings.flat import user_settings
@@ -44,6 +46,7 @@ class Session:
         name = f"{self.solver.prefix}_{infix}" if infix else self.solver.prefix
         self._prefix = os.path.join(os.path.abspath(self.output_dir), name)
         self._db = to_native_roidb(self.roidb, with_proposals=self.solver.stage.rois == "stored")
+        self._weights = stock.initial_weights(os.fspath(self.weights or "none"))
         self._model: Model | None = None
         self._steps = 0
 
@@ -88,10 +91,14 @@ class Session:
         if not self.weights:
             warn("no weights were given, so training starts from random ones and will learn little")
         translator, stored = ConfigTranslator(), self._db.proposals is not None
-        settings = translator.settings(
-            self.solver.settings, stored, os.fspath(self.weights or "none")
-        )
-        say(f"The network is the preset {settings['preset']}; graph files are not interpreted")
+        settings = translator.settings(self.solver.settings, stored, self._weights)
+        # A stage that leaves the RPN alone keeps the anchors of the weights that it starts from.
+        trains_rpn = "rpn" in self.solver.stage.trains
+        anchors = edits.anchors_in_force(self.solver.anchors) if trains_rpn else None
+        settings |= anchors.settings() if anchors else {}
+        if self.solver.graph:
+            net_file.check_outputs(self.solver.graph, anchors, len(self._db.classes))
+        say(f"The network is the preset {settings['preset']}; a graph's wiring is not interpreted")
         if ignored := [*self.solver.ignored, *translator.ignored()]:
             say(f"These settings are ignored: {', '.join(ignored)}")
         return settings | {

@@ -1,14 +1,23 @@
 """Caffe's solver files, and the network that each one names."""
 
+import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from roikit.datasets.checkout import anchors, shown
+from roikit.datasets.checkout.anchors import Sourced
+from roikit.datasets.checkout.prototxt import Graph
 from roikit.errors import DataError, SettingsError
+from roikit.legacy import stock
+from roikit.legacy.config import cfg
+from roikit.legacy.train import net_file
 from roikit.settings.flat import apply, flatten
 from roikit.settings.training import Settings
 from roikit.training.stages import SCHEMES, Stage
+from roikit.utils.console import say
 from roikit.utils.files import StrPath, read_text
 
 _TOKEN = re.compile(
@@ -44,10 +53,20 @@ class SolverFile:
     stage: Stage
     prefix: str
     ignored: list[str]
+    graph: Graph | None = None  # the network's definition, if its file exists
+    anchors: Sourced = field(default_factory=dict)
 
 
 def read_solver(path: StrPath) -> SolverFile:
-    return parse_solver(read_text(path), path)
+    text = None if os.path.exists(path) else stock.solver(path)
+    if text:
+        say(shown(f"There is no {path}, so the published solver settings are used"))
+    return parse_solver(text or read_text(path), path)
+
+
+def solver_from_cfg(preset: str) -> SolverFile:
+    """A solver for the TensorFlow and PyTorch ports, which keep its settings in `cfg`."""
+    return SolverFile({"preset": preset}, SCHEMES["end-to-end"][0], cfg.TRAIN.SNAPSHOT_PREFIX, [])
 
 
 def parse_solver(text: str, origin: StrPath) -> SolverFile:
@@ -59,13 +78,19 @@ def parse_solver(text: str, origin: StrPath) -> SolverFile:
         kind = _pop_single(fields, "type") or _pop_single(fields, "solver_type") or "SGD"
         if kind != "SGD":
             raise SettingsError(f"the solver type is {kind}, but only SGD is offered")
-        settings = {**_network_settings(net), **_optimiser_settings(fields)}
+        files = (Path(net), Path(cfg.ROOT_DIR, net))
+        graph = next((Graph.read(file) for file in files if file.is_file()), None)
+        stage = _infer_stage(net, graph)
+        settings = {**_network_settings(net, graph, stage), **_optimiser_settings(fields)}
         prefix = _pop_single(fields, "snapshot_prefix") or settings["preset"]
         checked = flatten(apply(Settings(), settings))
     except SettingsError as error:
         raise DataError.of("bad-config", origin, str(error)) from None
     settings = {name: checked[name] for name in settings}
-    return SolverFile(settings, _infer_stage(net), prefix, ignored=list(fields))
+    found = anchors.from_graph(graph) if graph else {}
+    if not graph and _is_for_coco(net):
+        found = {"scales": ((4, 8, 16, 32), Path(net))}
+    return SolverFile(settings, stage, prefix, list(fields), graph, found)
 
 
 def _parse_fields(text: str) -> dict[str, list[str]]:
@@ -103,19 +128,25 @@ def _optimiser_settings(fields: dict[str, list[str]]) -> dict[str, Any]:
     }
 
 
-def _network_settings(net: str) -> dict[str, Any]:
-    folders = re.split(r"[\\/]+", net.lower())
+def _network_settings(net: str, graph: Graph | None, stage: Stage) -> dict[str, Any]:
     matches = re.findall(rf"(?<![a-z\d])({'|'.join(_PRESETS)})(?![a-z\d])", net.lower())
-    if not matches:
+    preset = (graph and graph.preset) or (_PRESETS[matches[-1]] if matches else None)
+    if not preset:
         raise SettingsError(
-            f"the path {net} names none of ZF, VGG_CNN_M_1024, VGG16 and ResNet-50, -101 or -152; "
-            "other Caffe graphs are not interpreted"
+            f"the path {net} names none of ZF, VGG_CNN_M_1024, VGG16 and ResNet-50, -101 or -152, "
+            "nor does a file there have their layers; other Caffe graphs are not interpreted"
         )
-    for_coco = {"anchor_sizes": (64, 128, 256, 512), "dropout": 0} if "coco" in folders else {}
-    return {"preset": _PRESETS[matches[-1]], **for_coco}
+    settings: dict[str, Any] = {"preset": preset} | ({"dropout": 0} if _is_for_coco(net) else {})
+    return settings | net_file.edited_settings(graph, preset, stage) if graph else settings
 
 
-def _infer_stage(net: str) -> Stage:
+def _is_for_coco(net: str) -> bool:
+    return "coco" in re.split(r"[\\/]+", net.lower())
+
+
+def _infer_stage(net: str, graph: Graph | None) -> Stage:
+    if graph and graph.parameters("ProposalTargetLayer") is not None:
+        return SCHEMES["end-to-end"][0]
     folder, name = ["", *re.split(r"[\\/]+", net.lower())][-2:]
     shares_trunk = "stage2" in name
     if "fast_rcnn" in name or folder == "fast_rcnn":

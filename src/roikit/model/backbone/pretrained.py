@@ -1,8 +1,10 @@
 """Pretrained weights: from the Hugging Face hub, and local files."""
 
+import argparse
 import pickle
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,14 @@ from roikit.utils.console import say
 from roikit.utils.files import StrPath
 
 _HUB_FILE = "model.safetensors"
-_UNREADABLE = (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError)
-_TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb|npy)$")
+_UNREADABLE = (
+    safetensors.SafetensorError,
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    ValueError,
+)
+_TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb)$")
 _AUTHORS_REPOSITORIES = {"vit_small_patch14_dinov2.lvd142m": "facebook/dinov2-small"}
 
 
@@ -69,15 +77,53 @@ def refuse_tensorflow(path: StrPath) -> None:
 
 def read_state_dict(path: StrPath) -> dict[str, Tensor]:
     """The tensors of a safetensors or PyTorch file. No code in the file is run."""
+    return state_dict_of(read_checkpoint(path))
+
+
+def read_checkpoint(path: StrPath) -> Mapping[str, Any]:
+    """A state dict, or a checkpoint that holds one. No code in the file is run."""
     if not Path(path).is_file():
         raise DataError.of("missing-file", path, "no such weights file")
     try:
         if Path(path).suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        for wrapper in ("model", "state_dict"):
-            state = state.get(wrapper, state)
-        return {name.removeprefix("module."): tensor for name, tensor in state.items()}
-    except (*_UNREADABLE, AttributeError, LookupError):  # the last two: not a dict of tensors
-        message = "not a safetensors file or a PyTorch state dict of plain tensors"
-        raise DataError.of("bad-file", path, message) from None
+        with torch.serialization.safe_globals(_inert_stand_ins(path)):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        if state_dict_of(checkpoint):
+            return checkpoint
+    except (
+        *_UNREADABLE,
+        AttributeError,
+        LookupError,
+        TypeError,
+    ):  # the last: not a dict of tensors
+        pass
+    message = "not a safetensors file or a PyTorch state dict of plain tensors"
+    raise DataError.of("bad-file", path, message)
+
+
+def state_dict_of(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The weights, out of whatever a training script saved beside them."""
+    for wrapper in ("model", "state_dict", "model_state_dict"):
+        checkpoint = checkpoint.get(wrapper, checkpoint)
+    tensors = {name: value for name, value in checkpoint.items() if isinstance(value, Tensor)}
+    return {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+
+
+class _Inert:
+    """Stands in for an object saved beside the weights, such as a path, and does nothing."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+def _inert_stand_ins(path: StrPath) -> list[Any]:
+    """What may be built beyond torch's own types: a script's flags, and `_Inert` for the rest."""
+    names = []
+    if zipfile.is_zipfile(path):  # only since PyTorch 1.6 can a file's classes be listed
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    return [argparse.Namespace, *((_Inert, name) for name in names)]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from roikit.errors import SettingsError
+from roikit.model.backbone import ports
 from roikit.model.backbone.caffe_nets import CAFFE_NETS
 from roikit.model.backbone.frozen_norm import freeze_batch_norms
 from roikit.settings.model import BackboneSettings
@@ -27,7 +28,7 @@ class Stage(NamedTuple):
 class Trunk(NamedTuple):
     body: nn.Module  # from (B, 3, H, W) images to a list of (B, C, h, w) maps
     channels: list[int]  # of those maps
-    last_stage: nn.Module | None = None  # the stage after them, with no stride, to run on each RoI
+    last_stage: nn.Module | None = None  # the stage after them, to run on each RoI
     last_stage_channels: int = 0
 
 
@@ -42,9 +43,12 @@ def build_trunk(settings: BackboneSettings, weights: Weights | None) -> Trunk:
         raise SettingsError("stride cannot be larger than trunk_stride")
     if settings.neck == "none" and settings.stride != settings.trunk_stride:
         raise SettingsError("with no neck, stride and trunk_stride must be equal")
-    if settings.trunk in CAFFE_NETS:
+    name, port = ports.split_port(settings.trunk)
+    if port and settings.neck != "none":
+        raise SettingsError(f"{settings.trunk} is a trunk for a network with no neck")
+    if name in CAFFE_NETS:
         build = _caffe_trunk
-    elif timm.is_model(settings.trunk):
+    elif timm.is_model(name):
         build = _c4_trunk if settings.neck == "none" else _multi_stage_trunk
     else:
         raise SettingsError(f"timm has no network called {settings.trunk!r}")
@@ -54,10 +58,20 @@ def build_trunk(settings: BackboneSettings, weights: Weights | None) -> Trunk:
     return trunk
 
 
+def resnet_name(weights: Weights) -> str:
+    """timm's name for the ResNet that has these weights."""
+    blocks = {tuple(name.split(".")[:2]) for name in weights if name.startswith("layer")}
+    convs_per_block = 3 if "layer1.0.conv3.weight" in weights else 2
+    return f"resnet{len(blocks) * convs_per_block + 2}"
+
+
 def _caffe_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndStages:
     if settings.stage_strides != [16]:
         raise SettingsError(f"{settings.trunk} gives one map, so both strides must be 16")
-    body = _SingleMap(OrderedDict(CAFFE_NETS[settings.trunk]()))
+    network, port = ports.split_port(settings.trunk)
+    body = _SingleMap(OrderedDict(CAFFE_NETS[network]()))
+    if port:
+        ports.round_pooling_down(body)
     _initialise(body, weights)
     stages, stride = [], 1
     for name, layer in body.named_children():
@@ -90,10 +104,12 @@ def _multi_stage_trunk(settings: BackboneSettings, weights: Weights | None) -> _
 
 def _c4_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndStages:
     """A timm network cut in two: stages up to `stride` see the image, and the next each RoI."""
-    name, example = settings.trunk, _example_image(settings)
+    (name, port), example = ports.split_port(settings.trunk), _example_image(settings)
     reason = "it cannot be cut in two, as it must be with no neck; try a preset that has one"
     with refuse_on_error(name, reason):
         classifier: Any = timm.create_model(name, num_classes=0)
+        if port:
+            ports.stride_as_caffe(classifier, port)
         stages = _stages(classifier.feature_info)
         shared, last = (_stage_at(k * settings.stride, stages, name) for k in (1, 2))
     _initialise(classifier, weights)
@@ -109,7 +125,8 @@ def _c4_trunk(settings: BackboneSettings, weights: Weights | None) -> _TrunkAndS
         cut, end = names.index(shared.last_module) + 1, names.index(last.last_module) + 1
         body = _SingleMap(OrderedDict(layers[:cut]))
         last_stage = nn.Sequential(OrderedDict(layers[cut:end]))
-        _remove_strides(last_stage)
+        if port != ports.JWYANG:
+            _remove_strides(last_stage)
         (level,) = body(example)
         if (level.shape[1], last_stage(level).shape[1]) != (shared.channels, last.channels):
             raise ValueError("its maps are not (B, C, H, W)")

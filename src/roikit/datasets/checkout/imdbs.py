@@ -1,0 +1,331 @@
+"""The datasets that a checkout registers and defines, as values for our own loader."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from roikit.datasets.checkout.symbols import Function, Instance, Scope, Unknown
+from roikit.datasets.checkout.values import Reader
+from roikit.datasets.classic import PASCAL_CLASSES
+from roikit.errors import DataError
+
+# What the stock classes assign, for checkouts that lack their files.
+_STAND_INS = {
+    "imdb": """
+class imdb:
+    def __init__(self, name, classes=()):
+        self._name = name
+        if classes:
+            self._classes = classes
+    @property
+    def name(self): return self._name
+    @property
+    def classes(self): return self._classes
+""",
+    "pascal_voc": """
+class pascal_voc(imdb):
+    def __init__(self, image_set, year, devkit_path=None, use_diff=False):
+        self._image_set, self._year, self.config = image_set, year, {"use_diff": use_diff}
+        self._devkit_path = devkit_path or self._get_default_path()
+        self._data_path = os.path.join(self._devkit_path, "VOC" + year)
+    def _get_default_path(self): return os.path.join(cfg.DATA_DIR, "VOCdevkit" + self._year)
+""",
+    "coco": """
+class coco(imdb):
+    def __init__(self, image_set, year): self._image_set, self._year = image_set, year
+""",
+}
+_INDEX = "\0"  # stands for an image's id in the paths that are worked out
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# All the constants of the stock loaders. Any other is a sign of an edit.
+_STOCK_CONSTANTS = {
+    *(*_CORNERS, "object", "name", "bndbox", "difficult", "use_diff", "r", "rt", "\n"),
+    *("boxes", "gt_classes", "gt_overlaps", "gt_ishard", "flipped", "seg_areas", 0, 1, 4, None),
+}
+
+
+@dataclass
+class ImdbDefinition:
+    """What a dataset's class says. None means that it leaves that as the stock class has it."""
+
+    file: Path | None
+    kind: str  # "voc", "coco", or "other" if only its own code can read the labels
+    class_name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    name: str | None = None
+    image_set: str | None = None
+    year: str | None = None
+    classes: tuple[str, ...] | None = None  # with the background
+    devkit_path: str | None = None
+    data_path: str | None = None  # for COCO, the folder of images
+    image_list: str | None = None
+    label_file: str | None = None  # COCO's
+    image_affixes: tuple[str, str] | None = None  # the path before and after an image's id
+    label_affixes: tuple[str, str] | None = None
+    image_ext: str | None = None
+    use_diff: bool | None = None
+    drops_other_classes: bool = False
+    pixel_shifts: tuple[float, ...] = (0, 0, 0, 0)  # of each corner, from the stock loader's
+    scores_difficult: bool = False
+    ovthresh: float | None = None
+    use_07_metric: bool | None = None
+    unfollowed: list[str] = field(default_factory=list)  # each names a file and a line
+
+
+class Imdbs:
+    """A checkout's `lib/datasets`, under the config `cfg`."""
+
+    def __init__(self, root: Path, cfg: dict[str, Any]) -> None:
+        self.factory = root / "lib/datasets/factory.py"
+        self._root, self._reader = root, Reader(root, cfg, _STAND_INS)
+
+    def registered(self) -> dict[str, Any]:
+        if not self.factory.is_file():
+            return {}
+        sets = self._reader.module(self.factory).names.get("__sets")
+        return sets if isinstance(sets, dict) else {}
+
+    def unread_registrations(self) -> list[Unknown]:
+        """The lines of the factory that may register more."""
+        self.registered()
+        return [line for line in self._reader.skipped if line.file == self.factory]
+
+    def named(self, name: str) -> ImdbDefinition | None:
+        """The dataset that is registered under `name`, if any."""
+        if name not in self.registered():
+            return None
+        maker = self.registered()[name]
+        instance = maker if isinstance(maker, Instance) else self._reader.call(maker)
+        if not isinstance(instance, Instance):
+            where = f" (see {instance})" if isinstance(instance, Unknown) else ""
+            message = f"what it registers as {name} cannot be told without running it{where}"
+            raise DataError.of("bad-config", self.factory, message)
+        return _Definer(self._reader, self._root, instance).definition()
+
+    def pascal_voc(self, image_set: str, year: str, devkit_path: Any) -> ImdbDefinition | None:
+        """The checkout's own `pascal_voc` for these arguments, if it has that file."""
+        file = self._root / "lib/datasets/pascal_voc.py"
+        if not file.is_file():
+            return None
+        cls = self._reader.module(file).names.get("pascal_voc")
+        instance = self._reader.call(cls, image_set, year, devkit_path=devkit_path)
+        if not isinstance(instance, Instance):
+            raise DataError.of("bad-config", file, "it defines no class pascal_voc")
+        return _Definer(self._reader, self._root, instance).definition()
+
+
+class _Definer:
+    """Reads a definition off an instance whose constructor has been followed."""
+
+    def __init__(self, reader: Reader, root: Path, instance: Instance) -> None:
+        self._reader, self._root, self._instance = reader, root, instance
+        self._unfollowed: list[str] = []
+        files = (cls.scope.file for cls in instance.cls.lineage())
+        self._file = next(filter(Path.is_absolute, files), None)
+
+    def definition(self) -> ImdbDefinition:
+        instance, loader = self._instance, self._label_loader()
+        kind = self._kind(loader)
+        found = ImdbDefinition(self._file, kind, instance.cls.name, instance.args, instance.kwargs)
+        found.unfollowed = self._unfollowed
+        if kind == "other":
+            found.classes = self._classes() if self._is_known("_classes") else None
+            return found
+        found.name, found.image_set, found.year = map(self._text, ("_name", "_image_set", "_year"))
+        if kind == "coco":
+            image = self._result("image_path_from_index", 1)
+            found.data_path = self._path(os.path.dirname(image)) if type(image) is str else None
+            found.label_file = self._path(self._result("_get_ann_file"))
+            found.classes = self._classes() if self._is_known("_classes") else None
+            return found
+
+        found.classes = self._classes()
+        found.image_affixes = self._affixes(self._result("image_path_from_index", _INDEX))
+        found.devkit_path = self._path(self._member("_devkit_path"))
+        found.data_path = self._path(self._member("_data_path"))
+        extension = self._member("_image_ext")
+        found.image_ext = extension if isinstance(extension, str) else None
+        if isinstance(config := self._member("config"), dict):
+            found.use_diff = self._constant(config.get("use_diff"), bool)
+        if lister := self._method("_load_image_set_index"):
+            found.image_list = self._path(self._argument(lister, "open", 0))
+            self._look_for_edits(lister)
+            if found.image_list is None:
+                self._unfollowed.append(f"{_place(lister)}: how it lists the images")
+        if loader:
+            self._read_loader(loader, found)
+        if scorer := self._method("_do_python_eval"):
+            found.ovthresh = self._constant(self._argument(scorer, "voc_eval", "ovthresh"), float)
+            metric = self._argument(scorer, "voc_eval", "use_07_metric")
+            found.scores_difficult = self._argument(scorer, "voc_eval", "use_diff") is True
+            found.use_07_metric = self._constant(metric, bool)
+        return found
+
+    def _kind(self, loader: Function | None) -> str:
+        names = [cls.name for cls in self._instance.cls.lineage()]
+        if "coco" in names or (loader and "iscrowd" in _constants(loader.node)):
+            return "coco"
+        if loader:
+            reads_voc = _constants(loader.node) >= set(_CORNERS)
+            return "voc" if reads_voc or _calls_itself(loader) else "other"
+        return "voc" if "pascal_voc" in names or not self._method("gt_roidb") else "other"
+
+    def _label_loader(self) -> Function | None:
+        """The method that reads one image's labels: copies of `pascal_voc` often rename it."""
+        caller = self._method("gt_roidb")
+        called = [node.attr for node in _walk(caller) if isinstance(node, ast.Attribute)]
+        defined = [name for cls in self._instance.cls.lineage() for name in cls.scope.names]
+        names = (name for name in (*called, *defined) if re.search("load.*(annot|label)", name))
+        return next(filter(None, map(self._method, names)), None)
+
+    def _classes(self) -> tuple[str, ...] | None:
+        classes = self._member("_classes")
+        if classes is None or classes == ():
+            return None
+        file = self._file or self._root
+        if isinstance(classes, Unknown):
+            message = f"line {classes.line}: the classes cannot be told without running it"
+            raise DataError.of("bad-config", classes.file, f"{message}; list their names there")
+        if not (isinstance(classes, list | tuple) and all(type(name) is str for name in classes)):
+            raise DataError.of("bad-config", file, "its _classes is not a list of names")
+        if len(classes) < 2 or len({name.lower() for name in classes}) < len(classes):
+            message = "its _classes must be the background and then each class, once"
+            raise DataError.of("bad-config", file, message)
+        return None if tuple(classes[1:]) == PASCAL_CLASSES else tuple(classes)
+
+    def _read_loader(self, loader: Function, found: ImdbDefinition) -> None:
+        if _calls_itself(loader):
+            self._unfollowed.append(f"{_place(loader)}: what it changes in the labels")
+            return
+        found.label_affixes = self._affixes(self._argument(loader, "parse", 0))
+        conditions = list(_conditions(loader))
+        if not any({"difficult", "use_diff"} & _constants(test) for test in conditions):
+            found.use_diff = True
+        elif "use_diff" not in _constants(loader.node):
+            found.use_diff = False
+        found.drops_other_classes = any(map(_tests_for_a_class, conditions))
+        found.pixel_shifts = tuple(1 - _subtracted_from(corner, loader) for corner in _CORNERS)
+        self._look_for_edits(loader)
+
+    def _look_for_edits(self, method: Function) -> None:
+        """Note each line that has a constant or a condition that the stock method does not."""
+        lines = {
+            node.lineno
+            for node in _working_nodes(method.node)
+            if isinstance(node, ast.Constant) and node.value not in _STOCK_CONSTANTS
+        }
+        for test in _conditions(method):
+            is_stock = re.search(r"diff|len\(|exists\(", ast.unparse(test))
+            if not (is_stock or _tests_for_a_class(test)):
+                lines.add(test.lineno)
+        for line in sorted(lines):
+            self._unfollowed.append(f"{Unknown(method.scope.file, line)}: an edit to {method.name}")
+
+    def _member(self, name: str) -> Any:
+        return self._reader.member(self._instance, name)
+
+    def _is_known(self, name: str) -> bool:
+        return not isinstance(self._member(name), Unknown)
+
+    def _method(self, name: str) -> Function | None:
+        return method if isinstance(method := self._member(name), Function) else None
+
+    def _result(self, name: str, *args: Any) -> Any:
+        return self._reader.call(method, *args) if (method := self._method(name)) else None
+
+    def _argument(self, method: Function, callee: str, which: int | str) -> Any:
+        """What `method` passes to a function, by position or by keyword."""
+        scope: Scope = self._reader.variables(method, _INDEX)
+        for node in _walk(method):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == callee:
+                given: dict[Any, ast.expr] = dict(enumerate(node.args))
+                given |= {keyword.arg: keyword.value for keyword in node.keywords}
+                return self._reader.value(given[which], scope) if which in given else None
+        return None
+
+    def _constant(self, value: Any, kind: type) -> Any:
+        return kind(value) if isinstance(value, int | float) else None
+
+    def _text(self, name: str) -> str | None:
+        return str(value) if isinstance(value := self._member(name), str | int) else None
+
+    def _path(self, value: Any) -> str | None:
+        note = f"{value}: a path that only running it would tell"
+        if isinstance(value, Unknown) and note not in self._unfollowed:
+            self._unfollowed.append(note)
+        return os.path.join(self._root, value) if isinstance(value, str) else None
+
+    def _affixes(self, value: Any) -> tuple[str, str] | None:
+        before, index, after = (self._path(value) or "").rpartition(_INDEX)
+        return (before, after) if index else None
+
+
+def _place(method: Function) -> Unknown:
+    return Unknown(method.scope.file, method.node.lineno)
+
+
+def _walk(method: Function | None) -> Iterator[ast.AST]:
+    yield from ast.walk(method.node) if method else ()
+
+
+def _constants(node: ast.AST) -> set[Any]:
+    return {child.value for child in ast.walk(node) if isinstance(child, ast.Constant)}
+
+
+def _calls_itself(loader: Function) -> bool:
+    """Whether it wraps its base class's method of the same name."""
+    return any(getattr(node, "attr", "") == loader.name for node in _walk(loader))
+
+
+def _working_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes under `node`, less those of docstrings, messages and paths."""
+    for child in ast.iter_child_nodes(node):
+        match child:
+            case ast.Assert() | ast.Raise() | ast.Expr(ast.Constant()):
+                pass
+            case ast.Call(ast.Name("print") | ast.Attribute(attr="join" | "format")):
+                pass
+            case _:
+                yield child
+                yield from _working_nodes(child)
+
+
+def _conditions(method: Function) -> Iterator[ast.expr]:
+    for node in _walk(method):
+        if isinstance(node, ast.If | ast.While | ast.IfExp):
+            yield node.test
+        elif isinstance(node, ast.comprehension):
+            yield from node.ifs
+
+
+def _tests_for_a_class(test: ast.expr) -> bool:
+    return bool(re.search(r" in self\._?class|_class_to_ind\.has_key", ast.unparse(test)))
+
+
+def _subtracted_from(corner: str, loader: Function) -> float:
+    """What the loader takes off a corner, or off the variable that holds it. The stock takes 1."""
+    holders, total = set[str](), 0.0
+    for node in _walk(loader):
+        if isinstance(node, ast.Assign) and _constants(node.value) & set(_CORNERS) == {corner}:
+            holders.update(map(ast.unparse, node.targets))
+    for node in _walk(loader):
+        match node:
+            case ast.BinOp(
+                left, ast.Sub(), ast.Constant(int() | float() as amount)
+            ) | ast.AugAssign(left, ast.Sub(), ast.Constant(int() | float() as amount)) if (
+                _is_corner(left, corner, holders)
+            ):
+                total = max(total, amount)
+    return total
+
+
+def _is_corner(node: ast.expr, corner: str, holders: set[str]) -> bool:
+    if corner in _constants(node) or ast.unparse(node) in holders:
+        return True
+    # A loop over the tags' names reads all four in one expression.
+    return not holders and ".text" in ast.unparse(node)

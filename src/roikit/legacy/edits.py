@@ -1,0 +1,168 @@
+"""Following the edits of the checkout that the working directory lies in, and saying so."""
+
+import copy
+import os
+import reprlib
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from roikit.datasets.checkout import Checkout, anchors, shown
+from roikit.datasets.checkout.anchors import CONFIG_KEYS, Anchors, Sourced
+from roikit.datasets.checkout.imdbs import ImdbDefinition, Imdbs
+from roikit.datasets.checkout.symbols import Unknown
+from roikit.errors import DataError, SettingsError
+from roikit.legacy import config
+from roikit.legacy.box_ops import generate_anchors
+from roikit.legacy.config import Flavour, cfg
+from roikit.utils.console import say, warn
+
+_STOCK_GENERATOR = generate_anchors.__defaults__
+_READ_FILES = ("config.py", "factory.py", "pascal_voc.py", "generate_anchors.py")
+_MACHINE_KEYS = ("GPU_ID", "USE_GPU_NMS")  # Faster-RCNN_TF sets them if it finds a compiler
+_MAX_LISTED = 8
+
+
+@dataclass
+class _State:
+    checkout: Checkout | None = None
+    runs_imdbs: bool = False  # whether a dataset's own class may be imported
+    anchor_error: DataError | None = None  # it is raised only where anchors are needed
+    told: set[str] = field(default_factory=set)
+
+
+state = _State()
+
+
+def follow(flavour: Flavour, checkout: Checkout | None) -> None:
+    """Set `cfg` to the flavour's defaults, with the checkout's edits if there is one."""
+    forget()
+    config.reset(flavour, checkout.root if checkout else None)
+    if checkout is None:
+        return
+    state.checkout = checkout
+    tell(f"{checkout.root} is a checkout of {checkout.flavour}: its values are read, not its code")
+    if flavour.config_file != checkout.flavour.config_file:
+        tell(f"the command is one of {flavour}, so that config.py does not apply", warn)
+    _follow_config(checkout, flavour)
+    try:
+        _follow_anchors(checkout, flavour)
+    except DataError as error:
+        state.anchor_error = error
+        tell(str(error), warn)
+    if files := _other_edited_files(checkout):
+        more = f" and {len(files) - _MAX_LISTED} more" if len(files) > _MAX_LISTED else ""
+        tell(f"edits to the code of {', '.join(files[:_MAX_LISTED])}{more} are not followed", warn)
+
+
+def forget() -> None:
+    vars(state).update(vars(_State()))
+    generate_anchors.__defaults__ = _STOCK_GENERATOR
+
+
+def tell(message: str, report: Callable[[str], None] = say) -> None:
+    """Report what was taken from where, once."""
+    if message not in state.told:
+        state.told.add(message)
+        report(shown(message))
+
+
+def imdbs() -> Imdbs | None:
+    """The checkout's datasets, under `cfg` as it is now."""
+    return Imdbs(state.checkout.root, copy.deepcopy(cfg)) if state.checkout else None
+
+
+def tell_about(imdb: ImdbDefinition) -> None:
+    """Report where a dataset's definition departs from the stock one."""
+    stock_folder = os.path.join(cfg.DATA_DIR, f"VOCdevkit{imdb.year}", f"VOC{imdb.year}")
+    edits = {
+        f"the classes {', '.join(imdb.classes[1:]) if imdb.classes else ''}": imdb.classes,
+        f"the folder {imdb.data_path}": imdb.data_path not in (None, stock_folder),
+        f"the extension {imdb.image_ext}": imdb.image_ext not in (None, ".jpg"),
+        "difficult objects are kept": imdb.use_diff,
+        "objects of other classes are left out": imdb.drops_other_classes,
+        "the XML's coordinates count from 0": any(imdb.pixel_shifts),
+        f"AP is at IoU {imdb.ovthresh}": imdb.ovthresh not in (None, 0.5),
+    }
+    if imdb.file and imdb.kind == "voc" and any(edits.values()):
+        tell(f"From {imdb.file}: {'; '.join(edit for edit, is_made in edits.items() if is_made)}")
+    for edit in imdb.unfollowed:
+        tell(f"{edit} is not followed", warn)
+
+
+def anchors_in_force(from_graph: Sourced) -> Anchors:
+    """The anchors of --cfg and --set, else of the network's definition, else of the checkout."""
+    if state.anchor_error and not ("ANCHOR_SCALES" in config.given or "scales" in from_graph):
+        raise state.anchor_error
+    if np.ravel(cfg.get("FEAT_STRIDE", anchors.STRIDE)).tolist() != [anchors.STRIDE]:
+        raise SettingsError(f"FEAT_STRIDE is {cfg.FEAT_STRIDE}, but the stock trunks have 16")
+    values, origin = dict(cfg), ""
+    for name, (value, file) in from_graph.items():
+        key = CONFIG_KEYS[name]
+        if key not in config.given:
+            values[key], origin = value, str(file)
+        elif not np.array_equal(value, cfg[key]):
+            tell(f"{key} is given as {cfg[key]}, which overrides the {name} of {file}", warn)
+    found = Anchors.of(values, origin)
+    if origin and found != Anchors():
+        tell(f"From {origin}: anchors of {found}")
+    return found
+
+
+def _follow_config(checkout: Checkout, flavour: Flavour) -> None:
+    file, before = checkout.root / flavour.config_file, config.flattened()
+    values, skipped = checkout.config(flavour)
+    for line in skipped:
+        tell(f"{line} is not followed", warn)
+    for key, value in list(values.items()):
+        if isinstance(value, Unknown):
+            del values[key]
+            message = f"line {value.line}: {key} cannot be told without running it"
+            error = DataError.of("bad-config", value.file, message)
+            state.anchor_error = error if key.startswith("ANCHOR") else state.anchor_error
+            if key not in _MACHINE_KEYS:
+                tell(f"{error}, so it stays {before.get(key, 'unset')}", warn)
+    config.set_defaults(values, origin=shown(file))
+    changed = [
+        f"{key} = {_brief(value)}"
+        for key, value in config.flattened().items()
+        if key not in before or not np.array_equal(before[key], value)
+    ]
+    if changed:
+        tell(f"From {file}: {', '.join(changed)}")
+
+
+def _follow_anchors(checkout: Checkout, flavour: Flavour) -> None:
+    root, values = checkout.root, copy.deepcopy(cfg)
+    found = anchors.from_code(root, values, flavour.follows_tf)
+    for name, (value, file) in found.items():
+        numbers = np.ravel(value).tolist()
+        cfg[CONFIG_KEYS[name]] = numbers[0] if name == "base_size" else numbers
+        tell(f"From {file}: the anchors' {name} {cfg[CONFIG_KEYS[name]]}")
+    defaults = anchors.generator_defaults(root, values)
+    for name, (value, file) in defaults.items():
+        is_edited = not np.array_equal(value, getattr(Anchors, name))
+        if is_edited and not np.array_equal(value, cfg[CONFIG_KEYS[name]]):
+            used = f"the network passes its own, {cfg[CONFIG_KEYS[name]]}"
+            tell(f"{file}: its default {name} have no effect, since {used}", warn)
+    known = {name: value for name, (value, _) in defaults.items() if not isinstance(value, Unknown)}
+    generate_anchors.__defaults__ = tuple(
+        known.get(name, getattr(Anchors, name)) for name in ("base_size", "ratios", "scales")
+    )
+
+
+def _other_edited_files(checkout: Checkout) -> list[str]:
+    """The Python files that git knows to be edited, less those whose values are read."""
+    if not ((checkout.root / ".git").exists() and shutil.which("git")):
+        return []
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--modified", "--", "*.py"]
+    listing = subprocess.run(command, cwd=checkout.root, capture_output=True, text=True).stdout
+    return [file for file in listing.splitlines() if os.path.basename(file) not in _READ_FILES]
+
+
+def _brief(value: Any) -> str:
+    return value if isinstance(value, str) and value else reprlib.repr(np.squeeze(value).tolist())
