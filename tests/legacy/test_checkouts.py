@@ -304,6 +304,13 @@ def test_edits_to_the_loader_are_followed(pets, capsys):
     assert f"{VOC}, line 39: an edit to _load_pascal_annotation is not" in capsys.readouterr().err
 
 
+def test_names_are_numbered_and_registered_in_other_ways_too(pets):
+    numbers = "\n        self._class_to_ind = {'bg': 0, 'cat': 1, 'ferret': 1}"
+    edit(VOC, CLASSES, f"('bg', 'pet'){numbers}")
+    append(FACTORY, "def get_imdb(name):\n  if name == 'x': return pascal_voc('test', '2007')\n")
+    assert first_entry("x")["gt_classes"].tolist() == [1, 1]
+
+
 def test_edits_to_the_evaluation_are_followed(cli, perfect):
     edit(VOC, "ovthresh=0.5", "ovthresh=1.0", "int(self._year) < 2010", "False")
     out = cli("legacy", "reval", perfect)[1]

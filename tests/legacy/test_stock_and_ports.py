@@ -3,6 +3,7 @@
 import importlib
 import queue
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,7 @@ from datasets.factory import get_imdb
 print(proposal_layer.OWNER, bbox_transform.OWNER, cfg.RNG_SEED, get_imdb("voc_2007_test").name)
 """
     out = cli("legacy", write_text(Path("tools/mine.py"), script))[1]
+    del sys.modules["layer_utils"], sys.modules["layer_utils.proposal_layer"]
     assert out.split() == ["theirs", "theirs", "7", "voc_2007_test"]
 
 
@@ -144,3 +146,13 @@ def test_jwyang_s_commands(pets, narrow_presets, cli):
     assert (settings.head.align_points, settings.head.class_specific_boxes) == ("adaptive", False)
     assert "Mean AP" in cli("legacy", "test_net.py", *flags, "--checkpoint", 1, *SMALL)[1]
     assert Path("output/vgg16/voc_2007_test/faster_rcnn_10/detections.pkl").exists()
+
+
+def test_the_walk_through_shows_what_its_code_prints(capsys, monkeypatch):
+    monkeypatch.setattr("matplotlib.pyplot.get_backend", lambda: "Agg")
+    page = (Path(__file__).parents[2] / "docs/roidb.md").read_text(encoding="utf-8")
+    blocks, names = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page, re.S), {}
+    assert sum(bool(printed) for _, printed in blocks) >= 10
+    for code, printed in blocks:
+        exec(code, names)
+        assert capsys.readouterr().out == printed

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import reprlib
 import shutil
 import subprocess
@@ -85,11 +86,16 @@ def tell_about(imdb: ImdbDefinition) -> None:
         f"the extension {imdb.image_ext}": imdb.image_ext not in (None, ".jpg"),
         "difficult objects are kept": imdb.use_diff,
         "objects of other classes are left out": imdb.drops_other_classes,
-        "the XML's coordinates count from 0": any(imdb.pixel_shifts),
+        f"the XML's corners less {[1 - shift for shift in imdb.pixel_shifts]}": any(
+            imdb.pixel_shifts
+        ),
+        f"the numbers {imdb.class_to_ind}": imdb.class_to_ind,
         f"AP is at IoU {imdb.ovthresh}": imdb.ovthresh not in (None, 0.5),
     }
     if imdb.file and imdb.kind == "voc" and any(edits.values()):
         tell(f"From {imdb.file}: {'; '.join(edit for edit, is_made in edits.items() if is_made)}")
+    if imdb.classes and not re.search("back|bg|none|null", imdb.classes[0], re.IGNORECASE):
+        tell(f"{imdb.file}: the first class, {imdb.classes[0]}, is the background", warn)
     for edit in imdb.unfollowed:
         tell(f"{edit} is not followed", warn)
 
@@ -165,4 +171,5 @@ def _other_edited_files(checkout: Checkout) -> list[str]:
 
 
 def _brief(value: Any) -> str:
-    return value if isinstance(value, str) and value else reprlib.repr(np.squeeze(value).tolist())
+    plain = value.ravel().tolist() if isinstance(value, np.ndarray) else value
+    return value if isinstance(value, str) and value else reprlib.repr(plain)

@@ -37,7 +37,7 @@ class Checkout:
             return {}, []
         reader = Reader(self.root, {})
         names = reader.module(file).names
-        values = names.get("cfg", names.get("__C"))
+        values = names.get("cfg", names.get("__C", {}))
         if not isinstance(values, dict):
             raise DataError.of("bad-config", file, "its cfg cannot be told without running it")
         return dict(flatten(values)), [line for line in reader.skipped if line.file == file]

@@ -139,7 +139,12 @@ def _test_graphs(checkout: Checkout, outputs: Outputs) -> list[Graph]:
     if outputs.flavour != Flavour.PY:
         return []
     files = sorted((checkout.root / "models").glob("**/*test*"))
-    graphs = [Graph.read(file) for file in files if file.suffix in (".prototxt", ".pt")]
+    graphs = []
+    for file in (file for file in files if file.suffix in (".prototxt", ".pt")):
+        try:
+            graphs.append(Graph.read(file))
+        except DataError as error:
+            warn(shown(f"{error}, so its anchors are not considered"))
     scores = outputs.num_classes and outputs.num_classes + 1
     fitting = [
         graph

@@ -25,6 +25,8 @@ class imdb:
     def name(self): return self._name
     @property
     def classes(self): return self._classes
+    @property
+    def num_classes(self): return len(self.classes)
 """,
     "pascal_voc": """
 class pascal_voc(imdb):
@@ -43,7 +45,8 @@ _INDEX = "\0"  # stands for an image's id in the paths that are worked out
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # All the constants of the stock loaders. Any other is a sign of an edit.
 _STOCK_CONSTANTS = {
-    *(*_CORNERS, "object", "name", "bndbox", "difficult", "use_diff", "r", "rt", "\n"),
+    *(*_CORNERS, "object", "name", "bndbox", "difficult", "use_diff", "\n"),
+    *("r", "rb", "rt", "wb", "bytes"),
     *("boxes", "gt_classes", "gt_overlaps", "gt_ishard", "flipped", "seg_areas", 0, 1, 4, None),
 }
 
@@ -61,6 +64,7 @@ class ImdbDefinition:
     image_set: str | None = None
     year: str | None = None
     classes: tuple[str, ...] | None = None  # with the background
+    class_to_ind: dict[str, int] | None = None  # if it is not each class's position
     devkit_path: str | None = None
     data_path: str | None = None  # for COCO, the folder of images
     image_list: str | None = None
@@ -97,10 +101,13 @@ class Imdbs:
 
     def named(self, name: str) -> ImdbDefinition | None:
         """The dataset that is registered under `name`, if any."""
-        if name not in self.registered():
-            return None
-        maker = self.registered()[name]
-        instance = maker if isinstance(maker, Instance) else self._reader.call(maker)
+        names = self._reader.module(self.factory).names if self.factory.is_file() else {}
+        instance = self._reader.call(names.get("get_imdb"), name)  # some register names in there
+        if not isinstance(instance, Instance):
+            if name not in self.registered():
+                return None
+            maker = self.registered()[name]
+            instance = maker if isinstance(maker, Instance) else self._reader.call(maker)
         if not isinstance(instance, Instance):
             where = f" (see {instance})" if isinstance(instance, Unknown) else ""
             message = f"what it registers as {name} cannot be told without running it{where}"
@@ -145,6 +152,9 @@ class _Definer:
             return found
 
         found.classes = self._classes()
+        found.class_to_ind = self._class_numbers(found.classes)
+        if builder := self._method("gt_roidb"):
+            self._look_for_edits(builder)
         found.image_affixes = self._affixes(self._result("image_path_from_index", _INDEX))
         found.devkit_path = self._path(self._member("_devkit_path"))
         found.data_path = self._path(self._member("_data_path"))
@@ -171,8 +181,11 @@ class _Definer:
         if "coco" in names or (loader and "iscrowd" in _constants(loader.node)):
             return "coco"
         if loader:
-            reads_voc = _constants(loader.node) >= set(_CORNERS)
-            return "voc" if reads_voc or _calls_itself(loader) else "other"
+            reads_other = re.search(
+                r"(open|load|loadmat|loadtxt|read\w*)\(", ast.unparse(loader.node)
+            )
+            is_edited_voc = "pascal_voc" in names and not reads_other
+            return "voc" if _reads_corners(loader) or is_edited_voc else "other"
         return "voc" if "pascal_voc" in names or not self._method("gt_roidb") else "other"
 
     def _label_loader(self) -> Function | None:
@@ -184,7 +197,9 @@ class _Definer:
         return next(filter(None, map(self._method, names)), None)
 
     def _classes(self) -> tuple[str, ...] | None:
-        classes = self._member("_classes")
+        own_classes = [cls for cls in self._instance.cls.lineage() if cls.scope.file.is_absolute()]
+        classes = self._reader.member(self._instance, "classes", own_classes)  # as a property
+        classes = classes or self._member("_classes")
         if classes is None or classes == ():
             return None
         file = self._file or self._root
@@ -198,8 +213,17 @@ class _Definer:
             raise DataError.of("bad-config", file, message)
         return None if tuple(classes[1:]) == PASCAL_CLASSES else tuple(classes)
 
+    def _class_numbers(self, classes: tuple[str, ...] | None) -> dict[str, int] | None:
+        """`_class_to_ind`, if it has been edited to merge classes or to give them other names."""
+        numbers = self._member("_class_to_ind")
+        if not (classes and isinstance(numbers, dict)):
+            return None
+        is_enumerated = list(numbers.values()) == list(range(len(numbers)))
+        is_valid = all(number in range(len(classes)) for number in numbers.values())
+        return numbers if is_valid and not is_enumerated else None
+
     def _read_loader(self, loader: Function, found: ImdbDefinition) -> None:
-        if _calls_itself(loader):
+        if not _reads_corners(loader):
             self._unfollowed.append(f"{_place(loader)}: what it changes in the labels")
             return
         found.label_affixes = self._affixes(self._argument(loader, "parse", 0))
@@ -208,17 +232,17 @@ class _Definer:
             found.use_diff = True
         elif "use_diff" not in _constants(loader.node):
             found.use_diff = False
-        found.drops_other_classes = any(map(_tests_for_a_class, conditions))
+        handlers = [node for node in _walk(loader) if isinstance(node, ast.ExceptHandler)]
+        skips_on_error = any(isinstance(handler.body[-1], ast.Continue) for handler in handlers)
+        found.drops_other_classes = skips_on_error or any(map(_tests_for_a_class, conditions))
+        if "name" not in _constants(loader.node):
+            self._unfollowed.append(f"{_place(loader)}: its leaving out of the objects' names")
         found.pixel_shifts = tuple(1 - _subtracted_from(corner, loader) for corner in _CORNERS)
         self._look_for_edits(loader)
 
     def _look_for_edits(self, method: Function) -> None:
         """Note each line that has a constant or a condition that the stock method does not."""
-        lines = {
-            node.lineno
-            for node in _working_nodes(method.node)
-            if isinstance(node, ast.Constant) and node.value not in _STOCK_CONSTANTS
-        }
+        lines = {node.lineno for node in _working_nodes(method.node) if _is_unusual(node)}
         for test in _conditions(method):
             is_stock = re.search(r"diff|len\(|exists\(", ast.unparse(test))
             if not (is_stock or _tests_for_a_class(test)):
@@ -277,12 +301,23 @@ def _constants(node: ast.AST) -> set[Any]:
     return {child.value for child in ast.walk(node) if isinstance(child, ast.Constant)}
 
 
-def _calls_itself(loader: Function) -> bool:
-    """Whether it wraps its base class's method of the same name."""
-    return any(getattr(node, "attr", "") == loader.name for node in _walk(loader))
+def _reads_corners(loader: Function) -> bool:
+    return _constants(loader.node) >= set(_CORNERS)
 
 
-def _working_nodes(node: ast.AST) -> Iterator[ast.AST]:
+def _is_unusual(node: Any) -> bool:
+    """Whether this is a constant that no stock loader has, or rescales a corner."""
+    match node:
+        case ast.Constant(str() as text) if "/" in text or re.search(r"\.(xml|txt|pkl)$", text):
+            return False
+        case ast.Constant(value):
+            return value not in _STOCK_CONSTANTS
+        case ast.BinOp(_, op) if not isinstance(op, ast.Sub):
+            return bool(_constants(node) & set(_CORNERS))
+    return False
+
+
+def _working_nodes(node: ast.AST) -> Iterator[Any]:
     """The nodes under `node`, less those of docstrings, messages and paths."""
     for child in ast.iter_child_nodes(node):
         match child:
@@ -309,7 +344,8 @@ def _tests_for_a_class(test: ast.expr) -> bool:
 
 def _subtracted_from(corner: str, loader: Function) -> float:
     """What the loader takes off a corner, or off the variable that holds it. The stock takes 1."""
-    holders, total = set[str](), 0.0
+    holders = set[str]()
+    total: float = 0
     for node in _walk(loader):
         if isinstance(node, ast.Assign) and _constants(node.value) & set(_CORNERS) == {corner}:
             holders.update(map(ast.unparse, node.targets))

@@ -13,7 +13,7 @@ from roikit.errors import DataError, SettingsError
 from roikit.utils.files import StrPath, read_bytes
 
 _TOKEN = re.compile(
-    r"""[\s,;:\[\]]+|#.*|(?P<token>[{}<>]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+)"""
+    r"""[\s,;:\[\]]+|#[^\r\n]*|(?P<token>[{}<>]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+)"""
 )
 _RESNET_DEPTHS = {6: "res50", 23: "res101", 36: "res152"}  # by the units of the third stage
 

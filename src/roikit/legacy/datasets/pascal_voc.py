@@ -88,7 +88,8 @@ class pascal_voc(imdb):
 
     @cached_property
     def _class_to_ind(self) -> dict[str, int]:
-        return {name: class_index for class_index, name in enumerate(self.classes)}
+        positions = {name: class_index for class_index, name in enumerate(self.classes)}
+        return self._definition.class_to_ind or positions
 
     @cached_property
     def _repairs(self) -> list[Problem]:
