@@ -162,3 +162,16 @@ def test_ctrl_c_ends_a_camera_s_video_and_keeps_it(detector, cli, tmp_path, monk
 def test_a_missing_camera_is_named(detector):
     with pytest.raises(roikit.RoikitError, match="cannot open camera 97"):
         detector.predict(97)
+
+
+@pytest.mark.slow
+def test_a_browser_plays_the_annotated_video(detector, cli, tmp_path, browser):
+    cli("predict", "model", write_clip(tmp_path / "clip.mkv"), "--out", tmp_path / "seen.mp4")
+    (tmp_path / "page.html").write_text('<video src="seen.mp4" muted></video>')
+    browser.get((tmp_path / "page.html").as_uri())
+    play = """
+    const video = document.querySelector("video"), done = arguments[0];
+    video.onended = () => done([video.videoWidth, video.videoHeight, video.duration]);
+    video.play().catch(error => done(String(error)));
+    """
+    assert browser.execute_async_script(play) == pytest.approx([160, 96, 1.2], abs=0.05)
