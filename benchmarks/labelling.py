@@ -20,7 +20,7 @@ from roikit.metrics.evaluation import detect, score
 from roikit.roidb import RoiDB
 from roikit.utils.console import console
 
-DATASETS, SEEDS = ("aquarium", "pothole"), range(3)
+SEEDS = range(3)
 FIRST, NEXT, POOL, SCORED, DRAWS = 10, 10, 80, 64, 100
 NETWORK = {"preset": "dino", "image_size": 224, "max_size": 320, "stride": 8, "token_stride": 20}
 RECIPE = NETWORK | {"steps": 60, "crop": 160, "cached_views": 1, "validations": 0}
@@ -61,27 +61,35 @@ def threshold_errors(db: RoiDB, results: list[Detections], images: int) -> np.nd
     return np.reshape(errors, (2, DRAWS, 2)).mean(axis=1).T
 
 
-def rounds(datasets: Path, scratch: Path) -> None:
-    """AP50 after 10 labelled images and 10 more of 80; then thresholds from a few images"""
+def compare(data: Path, scratch: Path) -> None:
     keep_freed_memory()
     console.quiet = True
-    for name in DATASETS:
-        db, test = (roikit.load(datasets / name, split) for split in ("train", "valid"))
-        test = test[np.random.default_rng(0).permutation(len(test))[:SCORED]]
-        gains, all_results = [], []
-        for seed in SEEDS:
-            outcomes = one_round(db, test, seed, scratch)
-            all_results += [results for results, _ in outcomes.values()]
-            aps = {how: score(test, results).ap50 for how, (results, _) in outcomes.items()}
-            gains.append(aps["--next"] - aps["random"])
-            parts = [f"{how} {aps[how]:.3f} ({outcomes[how][1]} objects)" for how in outcomes]
-            print(f"  {name}, seed {seed}: {', '.join(parts)}", flush=True)
-        mean, spread = statistics.mean(gains), statistics.stdev(gains)
-        print(f"  {name}: --next gains {mean:+.3f}; standard deviation {spread:.3f}", flush=True)
-        for images in (1, 3, 8):
-            errors = np.mean([threshold_errors(test, one, images) for one in all_results], axis=0)
-            best, ours = (f"F1 -{f1:.3f}, count off by {bias:.0%}" for f1, bias in errors)
-            print(f"  {name}, from {images} images: best F1 {best}; a run's {ours}", flush=True)
+    db, test = roikit.load(data, "train"), roikit.load(data, "valid")
+    test = test[np.random.default_rng(0).permutation(len(test))[:SCORED]]
+    gains, all_results = [], []
+    for seed in SEEDS:
+        outcomes = one_round(db, test, seed, scratch)
+        all_results += [results for results, _ in outcomes.values()]
+        aps = {how: score(test, results).ap50 for how, (results, _) in outcomes.items()}
+        gains.append(aps["--next"] - aps["random"])
+        parts = [f"{how} {aps[how]:.3f} ({outcomes[how][1]} objects)" for how in outcomes]
+        print(f"  seed {seed}: {', '.join(parts)}", flush=True)
+    mean, spread = statistics.mean(gains), statistics.stdev(gains)
+    print(f"  --next gains {mean:+.3f}; standard deviation {spread:.3f}")
+    for images in (1, 3, 8):
+        errors = np.mean([threshold_errors(test, one, images) for one in all_results], axis=0)
+        peak, ours = (f"loses {f1:.3f} of F1 and miscounts by {bias:.0%}" for f1, bias in errors)
+        print(f"  from {images} images, the peak of F1 {peak}; a run's threshold {ours}")
 
 
-PARTS = (rounds,)
+def aquarium(datasets: Path, scratch: Path) -> None:
+    """Seven classes: AP50 after 10 labelled images and 10 more of 80, and thresholds"""
+    compare(datasets / "aquarium", scratch)
+
+
+def pothole(datasets: Path, scratch: Path) -> None:
+    """One class: the same"""
+    compare(datasets / "pothole", scratch)
+
+
+PARTS = (aquarium, pothole)
