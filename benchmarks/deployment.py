@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,9 +42,22 @@ def measure(run: Path, data: Path, scratch: Path) -> None:
     runs.command("export", run, "--out", files["float"])
     table = runs.command("export", run, "--out", files["int8"], "--int8", data, "--split", split)
     print(*table.splitlines()[:-1], sep="\n", flush=True)
+    compare_on_one_thread(files, paths[0])
     compare_runtimes(run, files, paths[0])
     for name, model in (("the run", run), ("int8", files["int8"])):
         compare_serving(name, model, paths[:_SERVED_IMAGES])
+
+
+def compare_on_one_thread(files: dict[str, Path], path: str) -> None:
+    """By processor time, which other work on the machine disturbs far less than the clock."""
+    works = {name: _onnxruntime(file, path, threads=1) for name, file in files.items()}
+    seconds = {name: [] for name in works}
+    for _ in range(5):
+        for name, work in works.items():
+            began = time.process_time()
+            work()
+            seconds[name].append(time.process_time() - began)
+    report("int8 against float, on one thread", seconds["int8"], seconds["float"])
 
 
 def compare_runtimes(run: Path, files: dict[str, Path], path: str) -> None:
@@ -80,12 +94,14 @@ def _predict_decoded(model: Path, path: str) -> Work:
     return _predict(model, [images.decode(path)] * _REPEATS)
 
 
-def _onnxruntime(file: Path, path: str) -> Work:
+def _onnxruntime(file: Path, path: str, threads: int = 0) -> Work:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     keep_freed_memory()
-    session, pixels = onnxruntime.InferenceSession(file), images.decode(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads  # 0 for one on each core
+    session, pixels = onnxruntime.InferenceSession(file, options), images.decode(path)
     return lambda: [session.run(None, {"image": pixels}) for _ in range(_REPEATS)]
 
 
