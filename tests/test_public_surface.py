@@ -23,10 +23,16 @@ from roikit.settings.presets import PRESETS
 from roikit.settings.training import Settings
 
 RELEASED = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
-FLAVOURS = ("py-faster-rcnn", "tf-faster-rcnn", "Faster-RCNN_TF")
+FLAVOURS = (
+    "py-faster-rcnn",
+    "tf-faster-rcnn",
+    "Faster-RCNN_TF",
+    "faster-rcnn.pytorch",
+    "pytorch-faster-rcnn",
+)
 LEGACY_COMMANDS = (
     *("run", "train_net", "trainval_net", "train_faster_rcnn_alt_opt"),
-    *("test_net", "rpn_generate", "eval_recall", "reval"),
+    *("test_net", "rpn_generate", "eval_recall", "reval", "convert_net"),
 )
 
 

@@ -26,7 +26,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def add_classes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--classes", nargs="+", metavar="NAME", help="a .caffemodel's classes; by default PASCAL's"
+        "--classes", nargs="+", metavar="NAME", help="for a .caffemodel or .pth, which holds none"
     )
 
 

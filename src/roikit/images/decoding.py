@@ -288,5 +288,5 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
     for top in range(0, image.height, _BAND_ROWS):
         band = image.crop((0, top, image.width, min(top + _BAND_ROWS, image.height)))
         band = band.convert("RGBA") if band.mode == "P" else band
-        pixels[top : top + _BAND_ROWS] = band.convert("RGB")
+        pixels[top : top + _BAND_ROWS] = np.asarray(band.convert("RGB"))
     return pixels

@@ -153,7 +153,7 @@ class VideoReader:
 
     def _warn_about_damage(self, count: int) -> None:
         declared = self._declared_seconds()
-        if declared - self._end > max(_END_SLACK_SECONDS, 2 / self.rate):
+        if declared - self._end > max(_END_SLACK_SECONDS, float(2 / self.rate)):
             extent = f"{self._end:.1f} of {declared:.1f} s"
             warn(f"{self.name} is cut short after {extent}; its {count} frames were used")
         elif self._damaged_packets:
@@ -194,7 +194,7 @@ def _upright_pixels(frame: av.VideoFrame) -> np.ndarray:
     if matrix is None:
         return pixels
     # It shows the stored pixel (x, y) at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # type: ignore[call-overload]
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
     if abs(b) > abs(a):
         return Orientation(transpose=True, flip_x=c < 0, flip_y=b < 0).apply_image(pixels)
     return Orientation(flip_x=a < 0, flip_y=d < 0).apply_image(pixels)
