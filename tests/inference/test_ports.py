@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,11 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import roikit
 from roikit import boxes
+from roikit.datasets.checkout.experiment import Experiment, Outputs, complete
+from roikit.datasets.checkout.flavours import Flavour
 from roikit.inference.importers import load_model
+from roikit.legacy import edits
+from roikit.model.backbone.pretrained import read_state_dict
 from roikit.settings.flat import apply
 from roikit.settings.presets import model_settings
 from roikit.settings.training import Settings
@@ -96,6 +101,8 @@ POOLINGS = {
 @pytest.fixture(autouse=True)
 def working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    edits.follow(Flavour.PY, None)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +167,21 @@ def test_a_checkpoint_in_its_checkout_needs_no_flags(cli):
     settings = model.network.settings
     assert (model.classes, settings.rpn.anchor_sizes) == (("x", "y"), (16, 32, 64))
     assert (settings.input.image_size, settings.head.align_points) == (64, "corners")
+    cli("legacy", "convert_net", file, "a.safetensors", "--set", "ALIGN_POINTS", "adaptive")
+    assert load_model("a.safetensors").network.settings == apply(
+        settings, {"align_points": "adaptive"}
+    )
+
+
+def test_anchors_that_a_script_and_the_config_both_set_are_refused():
+    write_text(Path("lib/nets/network.py"), "import torch\n")
+    script = 'case $1 in\n  pascal_voc)\n    ANCHORS="[2,4,8]"\n    ;;\nesac\n'
+    write_text(Path("experiments/scripts/train_faster_rcnn.sh"), script)
+    outputs = Outputs(Flavour.RUOTIANLUO, "res50", num_classes=None, num_anchors=9)
+    assert complete(Experiment(), "a.pth", outputs).anchors.scales == (2, 4, 8)
+    write_text(Path("lib/model/config.py"), "cfg = edict()\ncfg.ANCHOR_SCALES = [1, 2, 3]")
+    with pytest.raises(roikit.DataError, match=r"train_faster_rcnn\.sh.*config\.py"):
+        complete(Experiment(), "a.pth", outputs)
 
 
 def test_a_fork_s_other_layers_are_refused():
@@ -195,6 +217,16 @@ def test_the_ports_imagenet_weights_take_bgr_pixels(name):
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
+def test_python_2_s_spelling_of_an_optimiser_s_ids_is_read():
+    saved = {"model": {"weight": torch.ones(2)}, "optimizer": {"params": [2**40]}}
+    torch.save(saved, "a.pth", _use_new_zipfile_serialization=False)
+    python_3, python_2 = pickle.dumps(2**40, 2)[2:-1], b"I%d\n" % 2**40
+    written = Path("a.pth").read_bytes()
+    assert python_3 in written
+    Path("a.pth").write_bytes(written.replace(python_3, python_2))
+    assert read_state_dict("a.pth")["weight"].tolist() == [1, 1]
+
+
 class MakesFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)
@@ -203,7 +235,9 @@ class MakesFolder:
 def test_pickled_code_in_weights_is_never_run():
     np.save("a.npy", {"conv1_1": MakesFolder()})
     torch.save({"model": MakesFolder()}, "a.pth")
-    for name in ("a.npy", "a.pth"):
+    torch.save({"model": MakesFolder()}, "old.pth", _use_new_zipfile_serialization=False)
+    Path("plain.pth").write_bytes(pickle.dumps(MakesFolder()))
+    for name in ("a.npy", "a.pth", "old.pth", "plain.pth"):
         with pytest.raises(roikit.DataError, match=name):
             read_initial_weights({"weights": name}, "vgg16")
     assert not Path("made").exists()

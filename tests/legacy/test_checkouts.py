@@ -104,7 +104,7 @@ __C.TEST.HAS_RPN = True
 __C.DEDUP_BOXES = 1./16
 __C.ROOT_DIR = osp.abspath(osp.join(osp.dirname(__file__), '../..'))
 __C.DATA_DIR = osp.join(__C.ROOT_DIR, 'data')
-def show():
+def show(mode=0644):
     print `__C`
 """,
     GENERATOR: """import numpy as np
@@ -362,6 +362,8 @@ def test_test_net_labels_a_caffe_model_s_boxes_by_the_checkout(cli):
         name: (results / f"comp4_det_test_{name}.txt").read_text() for name in ("ferret", "cat")
     }
     assert (bool(found["ferret"]), found["cat"]) == (True, "")
+    edit(VOC, "'cat')", "'cat', 'dog')")
+    assert "pets.caffemodel: the weights have 2 classes" in cli("legacy", "test_net", *flags)[2]
 
 
 @pytest.mark.parametrize(

@@ -80,15 +80,14 @@ def imdbs() -> Imdbs | None:
 def tell_about(imdb: ImdbDefinition) -> None:
     """Report where a dataset's definition departs from the stock one."""
     stock_folder = os.path.join(cfg.DATA_DIR, f"VOCdevkit{imdb.year}", f"VOC{imdb.year}")
+    subtracted = [1 - shift for shift in imdb.pixel_shifts]
     edits = {
         f"the classes {', '.join(imdb.classes[1:]) if imdb.classes else ''}": imdb.classes,
         f"the folder {imdb.data_path}": imdb.data_path not in (None, stock_folder),
         f"the extension {imdb.image_ext}": imdb.image_ext not in (None, ".jpg"),
         "difficult objects are kept": imdb.use_diff,
         "objects of other classes are left out": imdb.drops_other_classes,
-        f"the XML's corners less {[1 - shift for shift in imdb.pixel_shifts]}": any(
-            imdb.pixel_shifts
-        ),
+        f"the XML's corners less {subtracted}": any(imdb.pixel_shifts),
         f"the numbers {imdb.class_to_ind}": imdb.class_to_ind,
         f"AP is at IoU {imdb.ovthresh}": imdb.ovthresh not in (None, 0.5),
     }

@@ -4,6 +4,7 @@ No file of it is ever run: `values` works out what they assign.
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,4 +67,4 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def shown(text: object) -> str:
     """`text` with the paths in it made relative to the working directory."""
-    return str(text).replace(os.getcwd() + os.sep, "")
+    return re.sub(rf"(?<!\S){re.escape(os.path.join(os.getcwd(), ''))}", "", str(text))

@@ -27,7 +27,7 @@ class Experiment:
     classes: Sequence[str] | None = None
     anchors: Anchors | None = None
     config: dict[str, Any] = field(default_factory=dict)  # by the originals' dotted keys
-    checkout: Checkout | None = None
+    checkout: Checkout | None = None  # if `config` already includes its edits
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def complete(known: Experiment, weights: StrPath, outputs: Outputs) -> Experimen
     # Training puts its snapshots in folders that are named for the config and the dataset.
     folders = Path(os.path.abspath(weights)).parent.parts[::-1]
     recipe = _recipe(checkout, folders)
-    config = known.config or _config(checkout, outputs, folders) | recipe.config
+    config = known.config if known.checkout else _config(checkout, outputs, folders) | known.config
     classes, found = known.classes, known.anchors
     if outputs.num_classes and not classes:
         classes = _classes(checkout, config, [recipe.imdb, *folders], outputs)
@@ -108,25 +108,29 @@ def _anchors(
 ) -> Anchors | None:
     """The checkout's anchors, if they are as many as the weights have."""
     config_file = checkout.root / checkout.flavour.config_file
-    found: Sourced = {
-        name: (config[key], recipe.file if recipe.file and key in recipe.config else config_file)
-        for name, key in CONFIG_KEYS.items()
-        if key in config
-    }
+    found = _sourced(config, config_file)
     found |= anchors.from_code(checkout.root, nest(config), checkout.flavour.follows_tf)
     sources = [found | anchors.from_graph(graph) for graph in _test_graphs(checkout, outputs)]
+    if scripted := _sourced(recipe.config, recipe.file or config_file):
+        # Only jwyang's script cannot be bypassed. Elsewhere an edited config may have applied.
+        may_bypass = checkout.flavour != Flavour.JWYANG and _as_anchors(found) != Anchors()
+        sources = [found | scripted, *[found] * may_bypass]
     candidates = {_as_anchors(source): None for source in sources or [found]}
     fitting = [each for each in candidates if len(each) == outputs.num_anchors]
     if len(fitting) > 1:
         listed = "; ".join(f"{each} in {each.origin or 'the others'}" for each in fitting)
         message = (
-            f"several networks of the checkout fit it, and their anchors differ ({listed}). "
-            "Name the right one: roikit legacy convert_net WEIGHTS OUT --def FILE"
+            f"the checkout has several anchors that fit the weights ({listed}). "
+            "Name the right ones with roikit legacy convert_net, by --def or --set ANCHOR_SCALES"
         )
-        raise DataError.of("bad-config", checkout.root / "models", shown(message))
+        raise DataError.of("bad-config", checkout.root, shown(message))
     if fitting and fitting[0] != Anchors():
         say(shown(f"The anchors are from {fitting[0].origin}: {fitting[0]}"))
     return fitting[0] if fitting else None
+
+
+def _sourced(config: dict[str, Any], file: Path) -> Sourced:
+    return {name: (config[key], file) for name, key in CONFIG_KEYS.items() if key in config}
 
 
 def _as_anchors(source: Sourced) -> Anchors:

@@ -1,6 +1,7 @@
 """The three originals and the two PyTorch ports, and how their checkouts are told apart."""
 
 import enum
+import os
 from pathlib import Path
 
 
@@ -31,7 +32,7 @@ def flavour_of(root: Path) -> Flavour | None:
     """The project that `root` is a checkout of, by its layout; None if it is no checkout."""
 
     def has(*paths: str) -> bool:
-        return any((root / path).exists() for path in paths)
+        return any(os.path.exists(root / path) for path in paths)
 
     if has(Flavour.JWYANG.config_file, "lib/model/faster_rcnn"):
         return Flavour.JWYANG

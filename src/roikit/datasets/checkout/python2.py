@@ -24,6 +24,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _BLOCK = re.compile(r"(elif|else|except|finally|if|for|while|with|def|class)\b")
+_HEADERS = {"elif": f"elif {UNREADABLE}", "else": "else", "except": "except", "finally": "finally"}
+_DEFINITION = re.compile(r"(def|class)\s+\w+")
 _TARGET = re.compile(r"[\w.]+(?=\s*=[^=])")
 # What must come before a clause, or after a statement, for it to parse by itself.
 _BEFORE = {"elif": "if 0: 0\n", "else": "if 0: 0\n", "except": "try: 0\n", "finally": "try: 0\n"}
@@ -72,9 +74,8 @@ def _as_python3(line: str) -> str:
     if not code or _parses(code) or not line.endswith("\n") or _is_unclosed(code):
         return indent + line.lstrip(" \t")
     if block := _BLOCK.match(code):
-        header = {"else": "else", "finally": "finally", "except": "except Exception"}.get(
-            block[1], f"{'elif' if block[1] == 'elif' else 'if'} {UNREADABLE}"
-        )
+        header = _HEADERS.get(block[1], f"if {UNREADABLE}")
+        header = f"{definition[0]}()" if (definition := _DEFINITION.match(code)) else header
         stand_in = f"{header}:" if code.endswith(":") else f"{header}: pass"
     elif target := _TARGET.match(code):
         stand_in = f"{target[0]} = {UNREADABLE}"

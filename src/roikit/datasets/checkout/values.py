@@ -49,7 +49,7 @@ class Reader:
             scope = self._modules[file] = Scope(
                 file, {"__file__": str(file), "__name__": file.stem}
             )
-            with self._doubting(None):
+            with self._doubting(None), contextlib.suppress(_Jump):
                 self._block((ast.parse(source) if source else python2.parse(file)).body, scope)
         return self._modules[file]
 

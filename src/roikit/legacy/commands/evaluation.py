@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from roikit.datasets.checkout.experiment import Experiment
 from roikit.errors import DataError
 from roikit.legacy import config, inference
 from roikit.legacy.commands.parser import Parser, configure, network_parser
-from roikit.legacy.commands.weights import load_detector, open_model
+from roikit.legacy.commands.weights import load_detector, named_anchors
 from roikit.legacy.config import Flavour, cfg, get_output_dir
 from roikit.legacy.datasets.factory import get_imdb
 from roikit.legacy.datasets.imdb import imdb as Imdb
@@ -128,7 +129,12 @@ def convert_net(arguments: Sequence[str]) -> None:
         parser.error("the name of the model file must end in .safetensors")
     configure(parsed, Flavour.PY if parsed.weights.endswith(".caffemodel") else Flavour.RUOTIANLUO)
     classes = parsed.classes or (get_imdb(parsed.imdb).classes[1:] if parsed.imdb else None)
-    model = open_model(Path(parsed.weights), classes, parsed.definition)
+    given = {key: value for key, value in config.flattened().items() if key in config.given}
+    experiment = Experiment(classes, named_anchors(parsed.definition), given)
+
+    from roikit.inference.importers import load_model
+
+    model = load_model(parsed.weights, classes, experiment)
     model.save(parsed.out)
     print(f"Wrote {parsed.out}, with the classes {', '.join(model.classes)}")
 

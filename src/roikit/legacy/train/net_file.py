@@ -30,8 +30,10 @@ def edited_settings(graph: Graph, preset: str, stage: Stage) -> dict[str, Any]:
             "pool_size": graph.number("", "roi_pooling_param", "pooled_h"),
             "dropout": graph.number("", "dropout_param", "dropout_ratio"),
         }
-        if graph.outputs("fc7") != graph.outputs("fc6"):
-            found["second_width"] = graph.outputs("fc7")
+        if width := graph.outputs("fc7"):
+            found["second_width"] = 0 if width == graph.outputs("fc6") else width
+            if "head" in stage.trains and not graph.of_type("Dropout"):
+                found["dropout"] = 0
     stock = flatten(model_settings(preset, {}))
     edited = {name: value for name, value in found.items() if value not in (None, stock[name])}
     if graph.preset in CAFFE_NETS and "backbone" in stage.trains:

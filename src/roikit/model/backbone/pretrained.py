@@ -1,7 +1,5 @@
 """Pretrained weights: from the Hugging Face hub, and local files."""
 
-import argparse
-import pickle
 import re
 import zipfile
 from collections.abc import Mapping
@@ -10,22 +8,15 @@ from typing import Any
 
 import safetensors.torch
 import timm
-import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor
 
 from roikit.errors import DataError, RoikitError
+from roikit.model.backbone.torch_files import read_torch_file
 from roikit.utils.console import say
 from roikit.utils.files import StrPath
 
 _HUB_FILE = "model.safetensors"
-_UNREADABLE = (
-    safetensors.SafetensorError,
-    pickle.UnpicklingError,
-    RuntimeError,
-    EOFError,
-    ValueError,
-)
 _TENSORFLOW_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+|pb)$")
 _AUTHORS_REPOSITORIES = {"vit_small_patch14_dinov2.lvd142m": "facebook/dinov2-small"}
 
@@ -87,16 +78,10 @@ def read_checkpoint(path: StrPath) -> Mapping[str, Any]:
     try:
         if Path(path).suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(_inert_stand_ins(path)):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = read_torch_file(path)
         if state_dict_of(checkpoint):
             return checkpoint
-    except (
-        *_UNREADABLE,
-        AttributeError,
-        LookupError,
-        TypeError,
-    ):  # the last: not a dict of tensors
+    except Exception:  # a damaged pickle can raise nearly anything
         pass
     message = "not a safetensors file or a PyTorch state dict of plain tensors"
     raise DataError.of("bad-file", path, message)
@@ -108,22 +93,3 @@ def state_dict_of(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
         checkpoint = checkpoint.get(wrapper, checkpoint)
     tensors = {name: value for name, value in checkpoint.items() if isinstance(value, Tensor)}
     return {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
-
-
-class _Inert:
-    """Stands in for an object saved beside the weights, such as a path, and does nothing."""
-
-    def __init__(self, *_: Any) -> None:
-        pass
-
-    def __setstate__(self, _: Any) -> None:
-        pass
-
-
-def _inert_stand_ins(path: StrPath) -> list[Any]:
-    """What may be built beyond torch's own types: a script's flags, and `_Inert` for the rest."""
-    names = []
-    if zipfile.is_zipfile(path):  # only since PyTorch 1.6 can a file's classes be listed
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    return [argparse.Namespace, *((_Inert, name) for name in names)]
