@@ -56,9 +56,8 @@ class pascal_voc(imdb):
         self._devkit_path = devkit_path or os.fspath(self._get_default_path())
         data_folder = _relative(edited.data_path, edited.devkit_path) or f"VOC{year}"
         self._data_path = os.path.join(self._devkit_path, data_folder).removesuffix(f"{os.sep}.")
-        self._image_ext = (
-            edited.image_affixes[1] if edited.image_affixes else edited.image_ext or ".jpg"
-        )
+        extension = edited.image_ext or ".jpg"
+        self._image_ext = edited.image_affixes[1] if edited.image_affixes else extension
         self._image_index = self._load_image_set_index()
         is_py = config.flavour == Flavour.PY
         self._roidb_handler = self.selective_search_roidb if is_py else self.gt_roidb
@@ -74,7 +73,8 @@ class pascal_voc(imdb):
         year = definition.year or next(filter(str.isdigit, words), "2007")
         dataset = cls.__new__(cls)
         dataset._definition = definition
-        cls.__init__(dataset, image_set, year, use_diff=name.endswith("_diff"))
+        devkit_path = definition.devkit_path or next(iter(words[2:]), None)
+        cls.__init__(dataset, image_set, year, devkit_path, use_diff=name.endswith("_diff"))
         is_stock_class = definition.class_name == "pascal_voc"
         dataset._name = definition.name or (dataset._name if is_stock_class else name)
         return dataset
