@@ -28,7 +28,7 @@ def share_cores() -> None:
     It works only before torch is imported, and leaves the user's own choice alone.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # GNU's OpenMP, on Linux
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's OpenMP, on Linux
         os.environ.setdefault("KMP_BLOCKTIME", "0")  # Intel's and LLVM's, on Windows and macOS
 
 

@@ -7,9 +7,6 @@ from pathlib import Path
 
 from roikit.errors import DataError
 from roikit.utils import limits
-from roikit.utils.outputs import TEMPORARY_PREFIX as TEMPORARY_PREFIX
-from roikit.utils.outputs import atomic_write as atomic_write
-from roikit.utils.outputs import write_text as write_text
 
 StrPath = str | os.PathLike[str]
 

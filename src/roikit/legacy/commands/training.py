@@ -19,7 +19,7 @@ from roikit.legacy.datasets.imdb import Roidb
 from roikit.legacy.roidb import combined_roidb, filter_roidb, get_roidb
 from roikit.legacy.train.entry_points import FAST_RCNN_CFG, RPN_CFG
 from roikit.utils.console import warn
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import atomic_write
 
 if TYPE_CHECKING:
     from roikit.legacy.train.session import Session

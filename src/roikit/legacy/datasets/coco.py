@@ -21,7 +21,7 @@ from roikit.legacy.config import cfg
 from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, imdb, to_dense
 from roikit.roidb import classic_files
 from roikit.targets.match import covered
-from roikit.utils.files import write_text
+from roikit.utils.outputs import write_text
 
 
 class coco(imdb):

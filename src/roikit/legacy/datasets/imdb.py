@@ -17,7 +17,7 @@ from roikit.metrics import recall
 from roikit.roidb.classic_files import TO_EDGES
 from roikit.targets.match import match
 from roikit.utils.console import warn
-from roikit.utils.files import atomic_write
+from roikit.utils.outputs import atomic_write
 
 Entry = dict[str, Any]
 Roidb = list[Entry]

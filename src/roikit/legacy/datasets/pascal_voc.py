@@ -23,7 +23,8 @@ from roikit.legacy.datasets.imdb import BACKGROUND, BASE_CONFIG, Entry, Roidb, i
 from roikit.legacy.datasets.voc_eval import read_annotation, voc_eval
 from roikit.roidb import class_names, classic_files
 from roikit.utils.console import warn, warn_about
-from roikit.utils.files import StrPath, as_file_name, write_text
+from roikit.utils.files import StrPath, as_file_name
+from roikit.utils.outputs import write_text
 
 _STOCK = ImdbDefinition(None, "voc", "pascal_voc", [], {})
 
