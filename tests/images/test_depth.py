@@ -76,3 +76,16 @@ def test_a_model_with_no_range_scales_as_before_and_warns(tmp_path, tiny_run, ca
     result = roikit.Detector.load(tiny_run).predict(deep[0].path)
     assert "only a few greys" in capsys.readouterr().err
     assert np.array_equal(result.source.pixels()[..., 0], ENCODINGS["thermal.png"](scene(0)) >> 8)
+
+
+@pytest.mark.parametrize("fill", [0, -9999, 65535])
+def test_a_border_of_fill_values_does_not_set_the_range(fill):
+    values = np.pad(7000 + 4 * scene(0), 5, constant_values=fill)
+    assert depth.fitted_range([values]) == (7000, 8020)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.ppm"])
+def test_deep_colour_is_whole_in_any_container_and_through_pil(tmp_path, name):
+    cv2.imwrite(file := str(tmp_path / name), ENCODINGS["colour.png"](scene(0)))
+    pixel_range = images.fitted_pixel_range([*["other.jpg"] * 500, file])
+    assert np.array_equal(images.from_pil(Image.open(file), pixel_range)[..., 0], scene(0))

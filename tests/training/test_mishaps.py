@@ -71,3 +71,9 @@ def test_features_that_run_late_give_way_to_training(shapes, tmp_path, monkeypat
         at_step(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGTERM))
         roikit.train(shapes, resume=True, **settings)
     assert "resumes after step 2" in capsys.readouterr().err
+
+
+def test_resume_does_not_start_afresh_over_a_lone_model(cli, shapes, tiny_run, tmp_path):
+    shutil.copy(tiny_run / "model.safetensors", tmp_path)
+    assert cli("train", shapes, *TINY_FLAGS, "--steps", 1, "--resume", "--out", tmp_path)[0] == 1
+    assert torch.equal(tensors(tmp_path)["rpn.conv.weight"], tensors(tiny_run)["rpn.conv.weight"])

@@ -101,3 +101,14 @@ def test_an_interrupted_conversion_leaves_nothing_in_the_way(cli, monkeypatch, o
 def test_a_write_error_names_the_user_s_path(cli):
     status, _, err = cli(*COMMANDS["counts.csv"], "data/a.jpg/counts.csv")
     assert (status, "cannot write data/a.jpg/counts.csv" in err) == (1, True)
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_created_file_replaces_none(monkeypatch, has_links):
+    def refuse(source, target):
+        raise PermissionError(errno.EPERM, "no links", str(source), None, str(target))
+
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    assert [outputs.create_text(Path("a.txt"), text) for text in "xy"] == [True, False]
+    assert (Path("a.txt").read_text(), sorted(os.listdir())) == ("x", ["a.txt", "data"])

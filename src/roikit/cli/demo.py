@@ -22,13 +22,16 @@ def run(args: argparse.Namespace) -> None:
     import roikit
     from roikit import images
     from roikit.datasets.synthetic import write_shapes
+    from roikit.training.folder import RunFolder
     from roikit.training.validation import draw_sample_detections
     from roikit.utils.console import say
 
     out = Path(args.out)
     if (out / _MARKER_FILE).exists():
         say(f"Replacing the earlier demo in {out}")
-    elif any((out / name).exists() for name in ("data", "model.safetensors", "settings.toml")):
+    elif RunFolder(out).files() or any(
+        (out / name).exists() for name in ("data", "detections.jpg")
+    ):
         raise DataError.of("run-exists", out, "it holds other work; choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     (out / _MARKER_FILE).touch()

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -113,7 +114,12 @@ def fitted_pixel_range(paths: Sequence[StrPath]) -> tuple[float, ...]:
             return read_deep_values(path)
         return None
 
-    sample = map(readable_values, paths[:: len(paths) // _RANGE_SAMPLE_IMAGES + 1])
+    by_suffix = defaultdict(list)  # so that a few TIFFs among many PNGs are not missed
+    for path in paths:
+        by_suffix[os.path.splitext(path)[1].lower()].append(path)
+    groups = [group for suffix, group in by_suffix.items() if suffix not in (".jpg", ".jpeg")]
+    chosen = (path for group in groups for path in group[:: len(group) // _RANGE_SAMPLE_IMAGES + 1])
+    sample = map(readable_values, chosen)
     return depth.fitted_range(values for values in sample if values is not None)
 
 
@@ -138,6 +144,8 @@ def decode_bytes(data: bytes, name: str = "the image", pixel_range: PixelRange =
 
 def from_pil(image: Image.Image, pixel_range: PixelRange = ()) -> np.ndarray:
     """(H, W, 3) uint8 RGB, upright."""
+    if _is_deep_colour(image) and (file := getattr(image, "filename", "")):
+        return decode(file, pixel_range=pixel_range)
     return _upright_rgb(image, None, None, pixel_range)
 
 
@@ -186,16 +194,18 @@ def _upright_rgb(
 def _deep_values(image: Image.Image, read_file: Callable[[], bytes] | None) -> np.ndarray | None:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
-    # Pillow keeps the top byte of 16-bit colour, and only its decoder's arguments tell.
-    is_deep_colour = any(
-        re.search(r";16[BLN]", str(tile[3])) for tile in getattr(image, "tile", ())
-    )
-    if not (read_file and is_deep_colour):
+    if not (read_file and _is_deep_colour(image)):
         return None
     values = cv2.imdecode(np.frombuffer(read_file(), np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise ValueError("it is damaged or cut short")
     return values[..., 2::-1] if values.ndim == 3 else values
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow keeps the top byte of 16-bit colour. Only its decoder's arguments tell."""
+    arguments = str([tile[3] for tile in getattr(image, "tile", ())])
+    return image.mode.startswith("RGB") and bool(re.search(r";16[BLN]|'RGB', 65535", arguments))
 
 
 @cache

@@ -10,12 +10,13 @@ PixelRange = Sequence[float]
 _CLIPPED_PERCENT = 0.05  # at each end, so that dead pixels do not set the range
 _SAMPLE_PIXELS = 2**16  # of each image
 _NO_DATA = 1e30  # rasters mark missing pixels with the largest floats, or with NaN
+_FILL_VALUES = (0, 65535, -32768, -32767, -9999, -999)
 _FEW_GREYS = 24
 
 
 def fitted_range(images: Iterable[np.ndarray]) -> tuple[float, ...]:
     """The range that holds nearly all values of these (H, W) or (H, W, C) images; or ()."""
-    samples = [sample for sample in map(_sample, images) if sample.size]
+    samples = [_without_fill(sample) for sample in map(_sample, images) if sample.size]
     if not samples:
         return ()
     # Each image has its say, or the one hot object of a thermal set would be clipped.
@@ -51,3 +52,12 @@ def _sample(values: np.ndarray) -> np.ndarray:
     step = max(int(np.sqrt(values.shape[0] * values.shape[1] / _SAMPLE_PIXELS)), 1)
     sample = values[::step, ::step].astype(np.float64)
     return sample[np.abs(sample) < _NO_DATA]
+
+
+def _without_fill(sample: np.ndarray) -> np.ndarray:
+    """The (N,) values, less any that marks missing pixels and lies far from all the others."""
+    rest = sample[~np.isin(sample, _FILL_VALUES)]
+    if not rest.size or rest.min() == rest.max():
+        return sample
+    spread = rest.max() - rest.min()
+    return sample[(rest.min() - spread <= sample) & (sample <= rest.max() + spread)]

@@ -33,13 +33,15 @@ def find_inputs(sources: Sequence[str]) -> list[Input]:
     cameras = [name for name in sources if name.isdecimal() and not os.path.exists(name)]
     paths = [existing_path(name) for name in sources if name not in cameras]
     files = [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+    # `*.jpg` also matches the drawings of an earlier run, which this one may replace.
+    photos = [file for file in files if not file.name.endswith(images.DRAWING_SUFFIX)]
     folders = [path if path.is_dir() else path.parent for path in paths]
     if len({folder.anchor for folder in folders}) > 1:
         raise SettingsError("the images lie on several drives; give one drive's at a time")
     if len(cameras) > 1:
         raise SettingsError("give one camera at a time")
     root = os.path.commonpath(folders) if folders else ""
-    inputs = [Input(file, file.relative_to(root)) for file in dict.fromkeys(files)]
+    inputs = [Input(file, file.relative_to(root)) for file in dict.fromkeys(photos or files)]
     return inputs + [Input(int(number), Path(f"camera-{number}")) for number in cameras]
 
 

@@ -82,7 +82,7 @@ class Pipeline:
         require("video", "av", *(["motpy"] if self.options.track else []))
         from roikit.video.reader import VideoReader
 
-        return closing(VideoReader(source))
+        return closing(VideoReader(source, self.backend.pixel_range))
 
     def predict_video(self, reader: "VideoReader") -> Iterator[Prediction]:
         """The prediction for each frame that is taken."""

@@ -1,6 +1,7 @@
 """Running a model in PyTorch. `Detector` is its public face; the rest of roikit calls this."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,6 +29,7 @@ from roikit.utils.threads import prefetch
 # The pixels in one pass. A CPU takes one image at a time: that already fills it, and with more its
 # kernels round differently, so that an image's result would depend on the others in the list.
 _GPU_BATCH_PIXELS = 8_000_000
+_GPU_ORIGINAL_PIXELS = 40_000_000  # the caller holds these until the batch is done
 _CANDIDATES_PER_PROPOSAL = 6  # before NMS, as in the paper
 
 
@@ -86,9 +88,8 @@ class Predictor:
         """Each image's detections. Only equal sizes share a batch, as padding changes results."""
         is_gpu = self.compute.device.type == "cuda"
         resized = prefetch(self._resize, images, workers=int(is_gpu))
-        for (height, width, _), same_size in itertools.groupby(resized, _shape):
-            batch_size = max(_GPU_BATCH_PIXELS // (height * width), 1) if is_gpu else 1
-            while batch := list(itertools.islice(same_size, batch_size)):
+        for _, same_size in itertools.groupby(resized, _shape):
+            for batch in _in_batches(same_size) if is_gpu else ([image] for image in same_size):
                 yield from self._detect_batch(batch, suppression)
 
     def detect_dataset(self, db: RoiDB) -> Iterator[Detections]:
@@ -147,6 +148,14 @@ class Predictor:
     def _to_device(self, batch: list[_ResizedImage]) -> tuple[torch.Tensor, ImageSizes]:
         pixels = torch.from_numpy(np.stack([image.pixels for image in batch]))
         return pixels.to(self.compute.device), [pixels.shape[1:3]] * len(batch)
+
+
+def _in_batches(images: Iterator[_ResizedImage]) -> Iterator[list[_ResizedImage]]:
+    """Images of one size, in batches that suit a GPU."""
+    for first in images:
+        most_resized = _GPU_BATCH_PIXELS // math.prod(first.pixels.shape[:2])
+        most_originals = _GPU_ORIGINAL_PIXELS // math.prod(first.original_size)
+        yield [first, *itertools.islice(images, max(min(most_resized, most_originals) - 1, 0))]
 
 
 def _shape(image: _ResizedImage) -> tuple[int, ...]:

@@ -96,7 +96,8 @@ class RunFolder:
         if resume and (checkpoint := Checkpoint.load_newest(self.checkpoints)):
             return checkpoint
         # The curves are drawn last, so without them this is a run that died before any checkpoint.
-        died_early = resume and not self.curves.exists()
+        has_begun = self.settings.exists() and (self.metrics.exists() or not self.model.exists())
+        died_early = resume and has_begun and not self.curves.exists()
         if self.files() and not overwrite and not died_early:
             advice = "choose another --out, or pass " + ("" if resume else "--resume or ")
             message = f"it already holds a run; {advice}--overwrite"
@@ -106,7 +107,7 @@ class RunFolder:
     def clear(self, inputs: Sequence[str | None]) -> None:
         """Remove the earlier run's files, but none of the new run's `inputs`.
 
-        An input stays until the run replaces it, and a copy stays for good.
+        An input stays until the run replaces it, and a copy stays after that.
         """
         paths = [Path(name) for name in inputs if name]
         kept = {(path / FILE_NAME if path.is_dir() else path).resolve() for path in paths}

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple, NoReturn
 
 from roikit.errors import DataError, Problem, RoikitError
@@ -111,9 +111,10 @@ class TrainingLoop:
     def _save_and_raise(self, error: DataError) -> NoReturn:
         if self.state.step:
             self._checkpoint()
+            model = self.run.folder.best_model()
             if not self.state.validations:
-                self.run.save_model(self.run.folder.best_model())
-            advice = "put the image back and use --resume, or start from this run with --weights"
+                self.run.save_model(model)
+            advice = f"put the image back and use --resume, or start again with --weights {model}"
             say(f"Stopped after step {self.state.step}; {advice}")
         raise error
 
@@ -147,8 +148,9 @@ class TrainingLoop:
 
         interval = self.run.settings.process.val_loss_seconds or 0
         if self.val_loss_loader and time.monotonic() - self._last_val_loss_time >= interval:
-            val_losses = self.trainer.validation_losses(self.val_loss_loader[state.step])
-            self.logger.log_validation_losses(val_losses)
+            with suppress(DataError):  # the next validation reports it, in every process
+                val_losses = self.trainer.validation_losses(self.val_loss_loader[state.step])
+                self.logger.log_validation_losses(val_losses)
             self._last_val_loss_time = time.monotonic()
 
     def _validate_if_due(self) -> None:
@@ -160,8 +162,6 @@ class TrainingLoop:
         try:
             result = validate(run.detector.predictor, val, run.group, self.signals)
         except DataError as error:
-            if run.group.world_size > 1:  # the others are waiting for this one's results
-                raise
             self._save_and_raise(error)
         if result is None:
             self._checkpoint_and_exit()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from roikit.errors import DataError, Problem
 from roikit.inference import Detector
 from roikit.inference.predictor import Predictor
 from roikit.metrics import proposal_recall, threshold, voc
@@ -38,7 +39,14 @@ def validate(
     outputs: Iterator[Any] = (
         detect(predictor, shard) if has_head else predictor.propose(shard.paths, PROPOSALS_SCORED)
     )
-    results = group.all_gather(itertools.takewhile(lambda _: not signals.is_pending, outputs))
+    results, problems = [], list[Problem]()
+    try:
+        results = list(itertools.takewhile(lambda _: not signals.is_pending, outputs))
+    except DataError as error:
+        problems += error.problems
+    if problems := group.all_gather(problems):  # every process raises, so all can save and stop
+        raise DataError(problems)
+    results = group.all_gather(results)
     if len(results) < len(db):
         return None
     if not has_head:

@@ -113,6 +113,30 @@ def write_text(path: str | os.PathLike[str], text: str, kind: Kind | None = None
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
+def append_text(path: Path, text: str) -> None:
+    with _errors_naming(path, path), path.open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def create_text(path: Path, text: str) -> bool:
+    """Write a file unless one exists, even since a moment ago. Returns whether it was written."""
+    temporary = _temporary_beside(path)
+    with _errors_naming(path, temporary):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+            os.link(temporary, path)  # unlike renaming, it fails if the name is taken
+        except OSError as error:
+            if error.filename2 is None:
+                raise
+            if os.path.lexists(path):
+                return False
+            temporary.rename(path)  # a memory card's file system has no links
+        finally:
+            temporary.unlink(missing_ok=True)
+    return True
+
+
 def _is_image_folder(path: Path) -> bool:
     """Images move last: without them, labels give an error and not a smaller dataset."""
     return "images" in path.name.lower()

@@ -13,12 +13,14 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from roikit import images
 from roikit.errors import DataError, RoikitError
 from roikit.images.orientation import Orientation
 from roikit.utils import limits
 from roikit.utils.console import warn
 from roikit.utils.files import unreadable_error
 
+_MAX_ASPECT = 4
 _USUAL_RATE = 25  # frames a second, for a stream that declares none
 _END_SLACK_SECONDS = 0.15  # muxers round the length that they declare
 
@@ -30,12 +32,13 @@ class StoredFrame:
     path: Path
     frame: int
     time: float
+    pixel_range: images.PixelRange
     recent_pixels: weakref.ref[np.ndarray] | None = field(default=None, repr=False)
 
     def pixels(self) -> np.ndarray:
         if self.recent_pixels and (pixels := self.recent_pixels()) is not None:
             return pixels
-        with closing(VideoReader(self.path)) as reader:
+        with closing(VideoReader(self.path, self.pixel_range)) as reader:
             return reader.pixels_at(self.time)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,8 +59,8 @@ class CameraFrame:
 class VideoReader:
     """An open video file, or the camera with this number."""
 
-    def __init__(self, source: Path | int) -> None:
-        self.source = source
+    def __init__(self, source: Path | int, pixel_range: images.PixelRange = ()) -> None:
+        self.source, self._pixel_range = source, pixel_range
         self.name = f"camera {source}" if isinstance(source, int) else str(source)
         with ExitStack() as stack:
             self._container = stack.enter_context(
@@ -82,11 +85,13 @@ class VideoReader:
         for number, (time, frame) in enumerate(self._timed_frames()):
             if number % every:
                 continue
-            pixels = _upright_pixels(frame)
+            pixels = self._pixels_of(frame)
             if isinstance(self.source, int):
                 yield CameraFrame(number, time, pixels), pixels
             else:
-                yield StoredFrame(self.source, number, time, weakref.ref(pixels)), pixels
+                stored = StoredFrame(self.source, number, time, self._pixel_range)
+                stored.recent_pixels = weakref.ref(pixels)
+                yield stored, pixels
         if number < 0:
             raise DataError.of("bad-video", self.name, "none of its frames can be decoded")
         self._warn_about_damage(number + 1)
@@ -95,8 +100,20 @@ class VideoReader:
         """The (H, W, 3) pixels of the frame that `frames` gave with this time."""
         for frame_time, frame in self._timed_frames():
             if frame_time >= time:
-                return _upright_pixels(frame)
+                return self._pixels_of(frame)
         raise DataError.of("bad-video", self.name, f"it no longer has a frame at {time:.2f} s")
+
+    def _pixels_of(self, frame: av.VideoFrame) -> np.ndarray:
+        """(H, W, 3) uint8 RGB, as a player shows the frame."""
+        if frame.format.name.startswith("gray16"):  # a thermal camera's
+            values = frame.to_ndarray(format="gray16le")
+            pixels = images.scale_deep_values(values, self._pixel_range)
+        else:
+            pixels = np.ascontiguousarray(frame.to_ndarray(format="rgb24"))
+        aspect = float(self._stream.sample_aspect_ratio or 1)  # DV's and AVCHD's are not square
+        if aspect != 1 and 1 / _MAX_ASPECT <= aspect <= _MAX_ASPECT:
+            pixels = images.resize(pixels, (max(round(frame.width * aspect), 1), frame.height))
+        return _display_orientation(frame).apply_image(pixels)
 
     def _best_stream(self) -> av.VideoStream:
         stream = self._container.streams.best("video")
@@ -187,14 +204,12 @@ def _open_camera(number: int) -> InputContainer:
         raise RoikitError(f"cannot open camera {number}: {cause}") from None
 
 
-def _upright_pixels(frame: av.VideoFrame) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, as a player shows the frame: turned and mirrored."""
-    pixels = np.ascontiguousarray(frame.to_ndarray(format="rgb24"))
+def _display_orientation(frame: av.VideoFrame) -> Orientation:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return pixels
+        return Orientation()
     # It shows the stored pixel (x, y) at (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
     if abs(b) > abs(a):
-        return Orientation(transpose=True, flip_x=c < 0, flip_y=b < 0).apply_image(pixels)
-    return Orientation(flip_x=a < 0, flip_y=d < 0).apply_image(pixels)
+        return Orientation(transpose=True, flip_x=c < 0, flip_y=b < 0)
+    return Orientation(flip_x=a < 0, flip_y=d < 0)

@@ -20,6 +20,7 @@ from roikit.images import Size
 from roikit.roidb import Objects
 from roikit.settings.data import SourceSettings
 from roikit.utils.console import say, warn
+from roikit.utils.outputs import create_text
 
 Find = Callable[[DatasetLocation], Layout]
 Row = tuple[Path, Size, Objects]  # an image's relative path, its size and its objects
@@ -140,7 +141,7 @@ def per_image_writer(
     def write(path: Path, size: Size, objects: Objects) -> None:
         file, image = files[path], destination.image(path)
         name = Path(os.path.relpath(image, file.parent) if image else path.name)
-        if not create(file, encode(name, size, to_labels(objects, classes))):
+        if not create_text(file, encode(name, size, to_labels(objects, classes))):
             warn(f"{file} was saved meanwhile, and is kept as it is")
 
     return nullcontext(write)
@@ -163,24 +164,8 @@ def shared_file_writer(
     for file, group in by_file.items():
         text = encode(group, destination)
         numbered = (file.with_stem(f"{file.stem}_{count}") for count in itertools.count(2))
-        created = next(one for one in itertools.chain([file], numbered) if create(one, text))
+        created = next(one for one in itertools.chain([file], numbered) if create_text(one, text))
         say(f"The labels of {len(group)} images are in {created}")
-
-
-def create(file: Path, text: str) -> bool:
-    """Write a file unless it exists, and say whether it was written."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        stream = file.open("x", encoding="utf-8", errors="backslashreplace")
-    except FileExistsError:
-        return False
-    try:
-        with stream:
-            stream.write(text)
-    except BaseException:
-        file.unlink()  # a label file that is cut short would read as fewer objects
-        raise
-    return True
 
 
 def _check_distinct(files: Iterable[Path]) -> None:

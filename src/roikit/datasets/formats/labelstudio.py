@@ -18,12 +18,12 @@ from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.sniffing import JSON_LIST
 from roikit.datasets.formats import base, shapes, sources
 from roikit.datasets.formats.base import Layout
-from roikit.datasets.formats.destination import Destination, Row, create, shared_file_writer
+from roikit.datasets.formats.destination import Destination, Row, shared_file_writer
 from roikit.datasets.formats.json_files import JsonObject, as_object, as_objects, read_json
 from roikit.errors import DataError, Problem
 from roikit.images import Size
 from roikit.roidb import RoiDB
-from roikit.utils.outputs import write_text
+from roikit.utils.outputs import create_text, write_text
 
 TITLE = "Label Studio"
 IMAGE_FOLDER = "images/{split}"
@@ -205,7 +205,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
     """Writes the boxes as predictions, so that their tasks are still to be done."""
 
     def encode(rows: list[Row], destination: Destination) -> str:
-        create(out / _CONFIG_NAME, _label_config(classes))
+        create_text(out / _CONFIG_NAME, _label_config(classes))
         tasks = [
             _task(path, size, base.to_labels(objects, classes), "predictions")
             for path, size, objects in rows

@@ -18,7 +18,7 @@ from roikit.datasets.discovery.location import DatasetLocation
 from roikit.datasets.discovery.splits import canonical_split, find_split_lists, split_from_path
 from roikit.datasets.formats import base
 from roikit.datasets.formats.base import LabelSource, Layout
-from roikit.datasets.formats.destination import Destination, create, per_image_writer
+from roikit.datasets.formats.destination import Destination, per_image_writer
 from roikit.datasets.formats.yolo_config import (
     PLACEHOLDERS,
     DataConfig,
@@ -35,7 +35,7 @@ from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils.console import track, warn
 from roikit.utils.files import read_bytes
-from roikit.utils.outputs import write_text
+from roikit.utils.outputs import create_text, write_text
 
 TITLE = "YOLO"
 IMAGE_FOLDER = "images/{split}"
@@ -306,7 +306,7 @@ def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> ba
     writer = per_image_writer(destination, classes, paths, ".txt", partial(_encode, numbers))
     if paths and destination.annotations:
         for folder in {destination.label_file(path, ".txt").parent for path in paths}:
-            create(folder / unlabelled.NOTE_NAME, unlabelled.NOTE)
+            create_text(folder / unlabelled.NOTE_NAME, unlabelled.NOTE)
     return writer
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from roikit.datasets.formats.destination import Destination, create
+from roikit.datasets.formats.destination import Destination
 from roikit.datasets.formats.yolo_config import DataConfig, configs_in_folder, find_config
 from roikit.errors import DataError
 from roikit.roidb import class_names
 from roikit.utils.console import warn
+from roikit.utils.outputs import create_text
 
 
 def class_numbers(destination: Destination, classes: Sequence[str]) -> dict[str, int]:
@@ -17,7 +18,7 @@ def class_numbers(destination: Destination, classes: Sequence[str]) -> dict[str,
         return {name: int(name) for name in classes}  # it learnt from labels with no names
     if config is None:
         file = destination.out / "classes.txt"
-        create(file, "".join(f"{name}\n" for name in classes))
+        create_text(file, "".join(f"{name}\n" for name in classes))
         if has_labels:
             warn(f"the labels named no classes; check that the order in {file} is theirs too")
         return {name: number for number, name in enumerate(classes)}

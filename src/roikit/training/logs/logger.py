@@ -14,7 +14,7 @@ from roikit.training.folder import RunFolder
 from roikit.training.logs.tensorboard import TensorBoardWriter
 from roikit.training.state import TrainState
 from roikit.utils.console import console, say
-from roikit.utils.outputs import write_text
+from roikit.utils.outputs import append_text, write_text
 
 STEPS_PER_RECORD = 10
 
@@ -91,8 +91,7 @@ class Logger:
         record = {"step": state.step, "seconds": round(state.seconds, 2), **values}
         self.state.records += 1
         if self._folder:
-            with self._folder.metrics.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
+            append_text(self._folder.metrics, json.dumps(record) + "\n")
         if self.tensorboard:
             self.tensorboard.add_record(record)
 
