@@ -23,6 +23,7 @@ from roikit.datasets.checkout.flavours import Flavour
 from roikit.inference.importers import load_model
 from roikit.legacy import edits
 from roikit.model.backbone.pretrained import read_state_dict
+from roikit.model.backbone.torch_files import read_torch_file
 from roikit.settings.flat import apply
 from roikit.settings.presets import model_settings
 from roikit.settings.training import Settings
@@ -241,6 +242,36 @@ def test_pickled_code_in_weights_is_never_run():
         with pytest.raises(roikit.DataError, match=name):
             read_initial_weights({"weights": name}, "vgg16")
     assert not Path("made").exists()
+
+
+def write_old_file(content):
+    """A file of torch's format before zip archives, around these pickle opcodes."""
+    head = (torch.serialization.MAGIC_NUMBER, torch.serialization.PROTOCOL_VERSION, {})
+    pickles = [*(pickle.dumps(part, 2) for part in head), content, pickle.dumps([], 2)]
+    Path("old.pth").write_bytes(b"".join(pickles))
+    return "old.pth"
+
+
+def test_an_old_file_changes_nothing_outside_itself():
+    shared = {"argparse\nNamespace": argparse.Namespace}
+    shared["torch._utils\n_rebuild_tensor"] = torch._utils._rebuild_tensor
+    sets_an_attribute = b"(N(Vmarked\nI1\ndtb."
+    for name, original in shared.items():
+        assert read_torch_file(write_old_file(f"c{name}\n".encode() + sets_an_attribute)).marked
+        assert not hasattr(original, "marked")
+    with pytest.raises(TypeError):
+        read_torch_file(write_old_file(b"ctorch\nFloatTensor\n" + sets_an_attribute))
+    assert not hasattr(torch.FloatTensor, "marked")
+    with pytest.raises(pickle.UnpicklingError, match="not a storage"):
+        read_torch_file(write_old_file(b"(Vmodule\ncargparse\nNamespace\nVa.py\nVtext\ntQ."))
+
+
+def test_an_old_file_that_holds_a_zip_s_signature_is_read():
+    signature = torch.tensor(list(b"PK\x05\x06" + bytes(18)), dtype=torch.uint8)
+    saved = {"args": argparse.Namespace(lr=1), "values": signature}
+    torch.save(saved, "old.pth", _use_new_zipfile_serialization=False)
+    read = read_torch_file("old.pth")
+    assert (read["args"], read["values"].tolist()) == (saved["args"], signature.tolist())
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,11 @@ import numpy as np
 import pytest
 
 import roikit
-from roikit.legacy import install
+from roikit.datasets.checkout import Checkout, anchors
+from roikit.datasets.checkout.anchors import Anchors
+from roikit.datasets.checkout.prototxt import Graph
+from roikit.legacy import config, edits, install
+from roikit.legacy.commands.parser import network_parser
 from roikit.legacy.config import cfg
 from roikit.legacy.datasets.factory import get_imdb, list_imdbs
 from roikit.legacy.layers.rpn_layers import ProposalLayer
@@ -110,6 +114,8 @@ def show(mode=0644):
     GENERATOR: """import numpy as np
 def generate_anchors(base_size=16, ratios=[0.5, 1, 2], scales=2 ** np.arange(3, 6)):
     print 'anchors'
+    window = np.array([0, 0, base_size - 1, base_size - 1])
+    return vary(window, np.array(ratios), scales)
 """,
     LAYER: """import caffe, yaml
 class ProposalLayer(caffe.Layer):
@@ -154,10 +160,10 @@ def perfect():
     return "out"
 
 
-def write_detector(anchors=9):
+def write_detector(count=9):
     """A narrow ZF for two classes, which finds only the first."""
     shapes = ZF_CLASSIFIER | {"fc6": (8, 9216), "fc7": (8, 8), "rpn_conv/3x3": (8, 256, 3, 3)}
-    shapes |= {"rpn_cls_score": (2 * anchors, 8, 1, 1), "rpn_bbox_pred": (4 * anchors, 8, 1, 1)}
+    shapes |= {"rpn_cls_score": (2 * count, 8, 1, 1), "rpn_bbox_pred": (4 * count, 8, 1, 1)}
     layers = made_weights(shapes | {"cls_score": (3, 8), "bbox_pred": (12, 8)})
     layers["conv1"][0] /= 500
     layers["cls_score"][1][1] = 50
@@ -180,6 +186,8 @@ def first_entry(name="voc_2007_test"):
         CLASSES,
         "['bg', u'Ferret', 'CAT',]",
         "('__background__',) + tuple('ferret cat'.split())",
+        "('bg', 'ferret'.decode('utf-8'), unicode('cat', 'utf-8'))",
+        CLASSES + "\n        try: print 'x'\n        except: pass",
         "cfg.CLASSES",
         "NAMES",
         "['__background__']\n        for line in open('data/names.txt').readlines():\n"
@@ -198,7 +206,7 @@ def test_reval_takes_the_classes_in_the_checkout_s_order(cli, perfect, classes):
 
 
 def test_a_file_as_windows_saved_it_reads_the_same(cli, perfect):
-    text = "# coding: utf-8\n" + Path(VOC).read_text().replace("first", "背景")
+    text = "# 数据\n# 数据 coding: utf-8\n" + Path(VOC).read_text().replace("first", "背景")
     Path(VOC).write_bytes(text.replace("\n", "\r\n").encode("gbk"))
     os.chdir("lib")
     assert "Mean AP = 1.0000" in cli("legacy", "reval", f"../{perfect}")[1]
@@ -212,6 +220,7 @@ def test_a_file_as_windows_saved_it_reads_the_same(cli, perfect):
         ("['bg', 'cat']\n        if args.all:\n            self._classes += ['x']", "line 15: the"),
         ("('__background__' 'cat')", "not a list of names"),
         ("('bg', 'cat', 'cat')", "each class, once"),
+        ("('bg', 'a', 'A')", "differ only in case"),
         ("('bg', 'cat'", "neither Python 2 nor Python 3"),
     ],
 )
@@ -459,6 +468,136 @@ def test_the_layers_take_a_fork_s_parameters_and_the_checkout_s_ratios():
     generator = importlib.import_module("rpn.generate_anchors")
     assert layer._anchors.tolist() == generator.generate_anchors(scales=(4, 8)).tolist()
     assert (layer._feat_stride, layer._num_anchors) == (8, 4)
+
+
+def in_force(*settings):
+    checkout = Checkout.around()
+    edits.follow(checkout.flavour, checkout)
+    config.cfg_from_list(settings)
+    file = Path(NETS, "test.prototxt")
+    return edits.anchors_in_force(anchors.from_graph(Graph.read(file)) if file.exists() else {})
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        (GENERATOR, "print 'anchors'", "return np.array([[-4, -4, 19, 19]])"),
+        (GENERATOR, "print 'anchors'", "return np.load('clusters.npy')"),
+        (GENERATOR, "print 'anchors'", "scales = SCALES"),
+        (LAYER, "generate_anchors(scales=", "np.array("),
+        (LAYER, "32))))", "32)))) * 2"),
+        (f"{NETS}/test.prototxt", '16"', '16\\nsizes: [2, 4]"'),
+    ],
+)
+def test_anchors_in_other_places_stop_whatever_is_set(file, old, new):
+    edit(file, old, new)
+    with pytest.raises(roikit.DataError, match=f"{file}.*cannot be followed"):
+        in_force("ANCHOR_SCALES", "[4]", "ANCHOR_RATIOS", "[1]")
+
+
+def test_each_of_the_anchors_values_is_settled_by_itself():
+    edit(LAYER, "given.get('scales', (8, 16, 32))", "given['scales']")
+    edit(GENERATOR, "[0.5, 1, 2]", "[1, 3]")
+    with pytest.raises(roikit.DataError, match="scales cannot be told"):
+        in_force("ANCHOR_RATIOS", "[1]")
+    assert in_force("ANCHOR_SCALES", "[4]") == Anchors((4,), (1, 3))
+    edit(f"{NETS}/test.prototxt", *FIVE_SCALES)
+    assert in_force() == Anchors((2, 4, 8, 16, 32), (1, 3))
+
+
+def test_a_fork_s_own_config_keys_apply():
+    append(CONFIG, "__C.TRAIN.SIZES = (1, 2)\n__C.PIXEL_MEANS = np.array([128])\n")
+    edit(LAYER, "given.get('scales', (8, 16, 32))", "cfg.TRAIN.SIZES")
+    assert (in_force(), cfg.PIXEL_MEANS.tolist()) == (Anchors((1, 2)), [[[128] * 3]])
+    assert in_force("TRAIN.SIZES", "[8, 16, 32]") == Anchors()
+
+
+def test_the_tensorflow_layers_and_strides_are_read():
+    shutil.rmtree("lib")
+    shutil.rmtree("models")
+    write_text(Path("lib/networks/VGGnet_train.py"), "anchor_scales = [2, 4]\n")
+    layer = "def proposal_layer(scores, anchor_scales=[1]):\n"
+    call = "  _anchors = generate_anchors(ratios=[1, 3], scales=np.array(anchor_scales))\n"
+    write_text(Path("lib/rpn_msr/proposal_layer_tf.py"), layer + call)
+    assert in_force() == Anchors((2, 4), (1, 3))
+    shutil.rmtree("lib")
+    write_text(Path("lib/nets/network.py"), "def __init__(self): self._feat_stride = [16, ]\n")
+    assert in_force() == Anchors()
+    write_text(Path("lib/nets/vgg16.py"), "def __init__(self): self._feat_stride = [8, ]\n")
+    with pytest.raises(roikit.DataError, match=r"vgg16\.py.*feat_stride is \[8\]"):
+        in_force("ANCHOR_SCALES", "[4]")
+
+
+def definition():
+    install()
+    return edits.imdbs().named("voc_2007_test")
+
+
+def test_reordered_class_numbers_are_followed():
+    edit(VOC, CLASSES, CLASSES + "\n        self._class_to_ind = {'bg': 0, 'cat': 1, 'ferret': 2}")
+    assert first_entry()["gt_classes"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("use", "is_kept"),
+    [("if hard == 1: continue", False), ("flag = 0 if hard == None else hard", True)],
+)
+def test_difficult_objects_are_followed_through_a_variable(use, is_kept):
+    lines = f"hard = int(obj.findtext('difficult'))\n            {use}\n            left ="
+    edit(VOC, "objs = [o for", "# [o for", "left =", lines)
+    assert definition().use_diff is is_kept
+
+
+def test_the_scorer_s_arguments_are_read_by_position():
+    labels = "self._data_path + '/Annotations/{:s}.xml'"
+    edit(
+        VOC,
+        "name, ovthresh=0.5, use_07_metric=eleven_points",
+        f"f, {labels}, None, name, c, 0.7, False",
+    )
+    found = definition()
+    assert (found.ovthresh, found.use_07_metric, found.unfollowed) == (0.7, False, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("ovthresh=0.5", "ovthresh=threshold()", "the ovthresh"),
+        ("voc_eval(name,", "voc_eval(name, 'other/{:s}.xml',", "the annopath"),
+        ("for line in f]", "for line in f][:1]", "_load_image_set_index"),
+        ("line.strip()", "line.split()[0]", "_load_image_set_index"),
+        (CLASSES, CLASSES + "\n        self._class_to_ind = load()", "_class_to_ind"),
+    ],
+)
+def test_other_edits_to_a_dataset_are_named(old, new, note):
+    edit(VOC, old, new)
+    (found,) = definition().unfollowed
+    assert (VOC in found, note in found) == (True, True)
+
+
+def test_every_kind_of_flag_has_its_edited_default(capsys):
+    defaults = {"set": ["RNG_SEED", "1"], "device": "gpu", "vis": True, "load_dir": "mine"}
+    lines = [f"p.add_argument('--{name}', default={value!r})" for name, value in defaults.items()]
+    lines.append("p.add_argument('--cfg', default=find())")
+    write_text(Path("tools/definition.py"), "\n".join(lines))
+    parser = network_parser(definition, "voc_2007_test")
+    parser.add_argument("--vis", action="store_true")
+    parser.add_argument("--load_dir", default="models")
+    parsed = vars(parser.parse_with_edited_defaults([]))
+    assert {name: parsed[name] for name in defaults} == defaults
+    assert "line 5: the default of --cfg is not followed" in capsys.readouterr().err
+
+
+def test_leading_variables_go_into_the_environment(cli, perfect, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    status = cli("legacy", "CUDA_VISIBLE_DEVICES=3", "python", "tools/reval.py", perfect)[0]
+    assert (status, os.environ["CUDA_VISIBLE_DEVICES"]) == (0, "3")
+
+
+def test_convert_net_replaces_no_other_kind_of_file(cli):
+    write_text(Path("notes.safetensors"), "mine")
+    assert cli("legacy", "convert_net", write_detector(), "notes.safetensors")[0] == 1
+    assert Path("notes.safetensors").read_text() == "mine"
 
 
 @pytest.mark.slow

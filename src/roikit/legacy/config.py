@@ -172,7 +172,8 @@ def _coerce(old: Any, new: Any) -> Any:
     elif isinstance(new, str):
         new = ast.literal_eval(new.strip())
     if isinstance(old, np.ndarray):
-        return np.array(new, old.dtype).reshape(old.shape)
+        array = np.array(new, old.dtype)  # one value, as for grey images, serves every channel
+        return np.full_like(old, array.item()) if array.size == 1 else array.reshape(old.shape)
     if isinstance(old, list) and len(old) == 1 and type(new) is int:  # as STEPSIZE once was
         return [new]
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):

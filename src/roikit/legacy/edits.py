@@ -32,7 +32,8 @@ _MAX_LISTED = 8
 class _State:
     checkout: Checkout | None = None
     runs_imdbs: bool = False  # whether a dataset's own class may be imported
-    anchor_error: DataError | None = None  # it is raised only where anchors are needed
+    config_anchors: dict[str, Any] = field(default_factory=dict)  # config.py's, perhaps `Unknown`
+    code_anchors: Sourced = field(default_factory=dict)  # before --cfg and --set
     told: set[str] = field(default_factory=set)
 
 
@@ -52,8 +53,7 @@ def follow(flavour: Flavour, checkout: Checkout | None) -> None:
     _follow_config(checkout, flavour)
     try:
         _follow_anchors(checkout, flavour)
-    except DataError as error:
-        state.anchor_error = error
+    except DataError as error:  # it is raised again only where anchors are needed
         tell(str(error), warn)
     if files := _other_edited_files(checkout):
         more = f" and {len(files) - _MAX_LISTED} more" if len(files) > _MAX_LISTED else ""
@@ -101,12 +101,11 @@ def tell_about(imdb: ImdbDefinition) -> None:
 
 def anchors_in_force(from_graph: Sourced) -> Anchors:
     """The anchors of --cfg and --set, else of the network's definition, else of the checkout."""
-    if state.anchor_error and not ("ANCHOR_SCALES" in config.given or "scales" in from_graph):
-        raise state.anchor_error
     if np.ravel(cfg.get("FEAT_STRIDE", anchors.STRIDE)).tolist() != [anchors.STRIDE]:
         raise SettingsError(f"FEAT_STRIDE is {cfg.FEAT_STRIDE}, but the stock trunks have 16")
+    given = [name for name, key in CONFIG_KEYS.items() if key in config.given]
     values, origin = dict(cfg), ""
-    for name, (value, file) in from_graph.items():
+    for name, (value, file) in (_late_anchors([*given, *from_graph]) | from_graph).items():
         key = CONFIG_KEYS[name]
         if key not in config.given:
             values[key], origin = value, str(file)
@@ -116,6 +115,25 @@ def anchors_in_force(from_graph: Sourced) -> Anchors:
     if origin and found != Anchors():
         tell(f"From {origin}: anchors of {found}")
     return found
+
+
+def _late_anchors(settled: list[str]) -> Sourced:
+    """The anchors that the code takes from keys of its own, which --cfg or --set have changed."""
+    if state.checkout is None:
+        return {}
+    values = copy.deepcopy(cfg)
+    values.update({k: v for k, v in state.config_anchors.items() if k not in config.given})
+    found = anchors.from_code(state.checkout.root, values, config.flavour.follows_tf, settled)
+    unsettled = {name: values[key] for name, key in CONFIG_KEYS.items() if name not in settled}
+    file = state.checkout.root / config.flavour.config_file
+    anchors.require_known({name: (value, file) for name, value in unsettled.items()})
+    anchors.require_known(found)
+    before = {name: value for name, (value, _) in state.code_anchors.items()}
+    return {
+        name: (value, file)
+        for name, (value, file) in found.items()
+        if not np.array_equal(value, before.get(name, getattr(Anchors, name)))
+    }
 
 
 def _follow_config(checkout: Checkout, flavour: Flavour) -> None:
@@ -128,7 +146,8 @@ def _follow_config(checkout: Checkout, flavour: Flavour) -> None:
             del values[key]
             message = f"line {value.line}: {key} cannot be told without running it"
             error = DataError.of("bad-config", value.file, message)
-            state.anchor_error = error if key.startswith("ANCHOR") else state.anchor_error
+            if key in CONFIG_KEYS.values():
+                state.config_anchors[key] = value
             if key not in _MACHINE_KEYS:
                 tell(f"{error}, so it stays {before.get(key, 'unset')}", warn)
     config.set_defaults(values, origin=shown(file))
@@ -143,14 +162,18 @@ def _follow_config(checkout: Checkout, flavour: Flavour) -> None:
 
 def _follow_anchors(checkout: Checkout, flavour: Flavour) -> None:
     root, values = checkout.root, copy.deepcopy(cfg)
-    found = anchors.from_code(root, values, flavour.follows_tf)
-    for name, (value, file) in found.items():
+    state.code_anchors = anchors.from_code(root, values, flavour.follows_tf)
+    for name, (value, file) in anchors.edited(state.code_anchors).items():
+        if isinstance(value, Unknown):
+            tell(f"{value}: the anchors' {name} are left to the prototxt or --set", warn)
+            continue
+        state.config_anchors.setdefault(CONFIG_KEYS[name], cfg[CONFIG_KEYS[name]])
         numbers = np.ravel(value).tolist()
         cfg[CONFIG_KEYS[name]] = numbers[0] if name == "base_size" else numbers
         tell(f"From {file}: the anchors' {name} {cfg[CONFIG_KEYS[name]]}")
     defaults = anchors.generator_defaults(root, values)
     for name, (value, file) in defaults.items():
-        is_edited = not np.array_equal(value, getattr(Anchors, name))
+        is_edited = name in anchors.edited(defaults) and not isinstance(value, Unknown)
         if is_edited and not np.array_equal(value, cfg[CONFIG_KEYS[name]]):
             used = f"the network passes its own, {cfg[CONFIG_KEYS[name]]}"
             tell(f"{file}: its default {name} have no effect, since {used}", warn)

@@ -47,7 +47,7 @@ def im_proposals(net: "Detector", im: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def imdb_proposals(net: "Detector", imdb: Imdb) -> list[np.ndarray]:
     indices = track(range(imdb.num_images), "Proposing")
-    return [im_proposals(net, _read_bgr(imdb, i))[0] for i in indices]
+    return [im_proposals(net, _read_bgr(net, imdb, i))[0] for i in indices]
 
 
 def test_net(
@@ -57,7 +57,7 @@ def test_net(
     folder, net_labels = get_output_dir(imdb, net), _net_labels(net, imdb)
     all_boxes: list[list[Any]] = [[[] for _ in range(imdb.num_images)] for _ in imdb.classes]
     for i in track(range(imdb.num_images), "Detecting"):
-        im = _read_bgr(imdb, i)
+        im = _read_bgr(net, imdb, i)
         rois = None if config.has_rpn("TEST") else proposals_of(imdb.roidb[i])
         by_class = detections_by_class(*im_detect(net, im, rois), max_per_image, thresh)
         for class_index, label in enumerate(net_labels, 1):
@@ -105,8 +105,8 @@ def apply_nms(all_boxes: Any, thresh: float) -> list[list[Any]]:
     ]
 
 
-def _read_bgr(imdb: Imdb, i: int) -> np.ndarray:
-    return images.decode(imdb.image_path_at(i))[..., ::-1]
+def _read_bgr(net: "Detector", imdb: Imdb, i: int) -> np.ndarray:
+    return images.decode(imdb.image_path_at(i), pixel_range=net.backend.pixel_range)[..., ::-1]
 
 
 def _test_scales(im: np.ndarray) -> list[float]:

@@ -1,18 +1,21 @@
 """The anchors that a checkout uses. Tutorials set them in four different files."""
 
 import ast
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from roikit.datasets.checkout import anchor_code, python2
+from roikit.datasets.checkout.anchor_code import PARAMETERS
 from roikit.datasets.checkout.prototxt import Graph
-from roikit.datasets.checkout.symbols import Class, Function, Instance, Unknown
+from roikit.datasets.checkout.symbols import Class, Function, Instance, Scope, Unknown
 from roikit.datasets.checkout.values import Reader
 from roikit.errors import DataError, SettingsError
 from roikit.targets.anchors import rounded_anchors
+from roikit.utils.console import warn
 
 STRIDE = 16
 CONFIG_KEYS = {
@@ -23,7 +26,10 @@ CONFIG_KEYS = {
 
 _LAYERS = {"ProposalLayer": "proposal_layer.py", "AnchorTargetLayer": "anchor_target_layer.py"}
 _GENERATOR_FOLDERS = ("rpn", "rpn_msr", "layer_utils", "model/rpn")
-_PARAMETERS = ("base_size", "ratios", "scales")  # of generate_anchors, in order
+_TF_LAYERS = ("proposal_layer", "anchor_target_layer")  # Faster-RCNN_TF's functions
+# In tf-faster-rcnn and the ports, these hand the config's anchors on, and these set the stride.
+_PASSING_FILES = ("layer_utils/snippets.py", *(f"model/rpn/{file}" for file in _LAYERS.values()))
+_NET_FILES = ("network.py", "vgg16.py", "resnet_v1.py")
 
 # Values by the names above, each with the file that it comes from.
 Sourced = dict[str, tuple[Any, Path]]
@@ -70,35 +76,54 @@ def generator_defaults(root: Path, cfg: dict[str, Any]) -> Sourced:
     for folder in _GENERATOR_FOLDERS:
         if (file := root / "lib" / folder / "generate_anchors.py").is_file():
             generator = Reader(root, cfg).module(file).names.get("generate_anchors")
-            defaults = generator.defaults if isinstance(generator, Function) else {}
-            return {name: (defaults[name], file) for name in _PARAMETERS if name in defaults}
+            if not isinstance(generator, Function):
+                return {}
+            anchor_code.check_generator(generator)
+            defaults = generator.defaults
+            return {name: (defaults[name], file) for name in PARAMETERS if name in defaults}
     return {}
 
 
-def from_code(root: Path, cfg: dict[str, Any], has_config_keys: bool) -> Sourced:
-    """What the checkout's Python files set, where it differs from the stock anchors.
+def from_code(
+    root: Path, cfg: dict[str, Any], has_config_keys: bool, settled: Collection[str] = ()
+) -> Sourced:
+    """What the checkout's Python files set under `cfg`, some perhaps `Unknown`, less `settled`.
 
     With `has_config_keys`, the network passes `cfg`'s scales and ratios, so only the base counts.
     """
     reader, found = Reader(root, cfg), generator_defaults(root, cfg)
     if has_config_keys:
         found = {name: found[name] for name in found if name == "base_size"}
+        for name in _PASSING_FILES:
+            anchor_code.check_layer(root / "lib" / name, may_pass_numbers=False)
+        for name in _NET_FILES:
+            _check_net_stride(reader, root / "lib/nets" / name)
     layers = [
         _layer_arguments(reader, root / "lib/rpn" / file, name) for name, file in _LAYERS.items()
     ]
-    found |= _agreed(layers)
     networks = [root / f"lib/networks/VGGnet_{phase}.py" for phase in ("train", "test")]
-    found |= _agreed([_network_constants(reader, file) for file in networks])
+    passed = _agreed([_network_constants(reader, file) for file in networks], settled)
+    layers += [_tf_layer_arguments(reader, root, name, passed) for name in _TF_LAYERS]
+    return _agreed([found], settled) | passed | _agreed(layers, settled)
 
-    for name, (value, _) in found.items():
-        if isinstance(value, Unknown):
-            message = f"line {value.line}: the anchors' {name} cannot be told without running it"
-            raise DataError.of("bad-config", value.file, f"{message}; write the numbers there")
+
+def edited(found: Sourced) -> Sourced:
+    """Those of `found` that differ from the stock anchors."""
     return {
         name: (value, file)
         for name, (value, file) in found.items()
         if not np.array_equal(value, getattr(Anchors, name))
     }
+
+
+def require_known(found: Sourced) -> None:
+    for name, (value, _) in found.items():
+        if isinstance(value, Unknown):
+            message = (
+                f"line {value.line}: the anchors' {name} cannot be told without running it, "
+                f"so the prototxt or --set {CONFIG_KEYS[name]} must give the numbers"
+            )
+            raise DataError.of("bad-config", value.file, message)
 
 
 def from_graph(graph: Graph) -> Sourced:
@@ -107,14 +132,22 @@ def from_graph(graph: Graph) -> Sourced:
     for parameters in filter(None, map(graph.parameters, _LAYERS)):
         _require_stride(parameters.get("feat_stride", STRIDE), graph.file)
         given = {str(key).removeprefix("anchor_"): value for key, value in parameters.items()}
-        layers.append({name: (given[name], graph.file) for name in _PARAMETERS if name in given})
+        if given.pop("allowed_border", 0):
+            warn(f"{graph.file}: its allowed_border is not followed")
+        if others := sorted(given.keys() - {"feat_stride", *PARAMETERS}):
+            message = f"{', '.join(others)} in a param_str cannot be followed"
+            known = f"only feat_stride, {', '.join(PARAMETERS)}"
+            raise DataError.of("bad-config", graph.file, f"{message}, {known}")
+        layers.append({name: (given[name], graph.file) for name in PARAMETERS if name in given})
     return _agreed(layers)
 
 
-def _agreed(sources: list[Sourced]) -> Sourced:
-    """The values of all `sources`, which must not contradict each other."""
+def _agreed(sources: list[Sourced], settled: Collection[str] = ()) -> Sourced:
+    """The values of all `sources` but the `settled`. They must not contradict each other."""
     merged = Sourced()
     for name, (value, file) in (item for source in sources for item in source.items()):
+        if name in settled:
+            continue
         other, other_file = merged.setdefault(name, (value, file))
         if isinstance(value, Unknown) or isinstance(other, Unknown):
             merged[name] = (value if isinstance(value, Unknown) else other), file
@@ -128,19 +161,40 @@ def _agreed(sources: list[Sourced]) -> Sourced:
 
 def _layer_arguments(reader: Reader, file: Path, class_name: str) -> Sourced:
     """What a Caffe layer passes to `generate_anchors` when its `param_str` sets no anchors."""
+    anchor_code.check_layer(file, may_pass_numbers=True)
     cls = reader.module(file).names.get(class_name) if file.is_file() else None
     if not isinstance(cls, Class):
         return {}
     parameters = dict.fromkeys(("param_str", "param_str_"), f"feat_stride: {STRIDE}")
     setup = reader.member(Instance(cls, attributes=parameters), "setup")
-    if not isinstance(setup, Function):
+    return _arguments(reader, setup) if isinstance(setup, Function) else {}
+
+
+def _tf_layer_arguments(reader: Reader, root: Path, name: str, passed: Sourced) -> Sourced:
+    """What a layer of Faster-RCNN_TF gives `generate_anchors`, besides what its network passed."""
+    file = root / f"lib/rpn_msr/{name}_tf.py"
+    anchor_code.check_layer(file, may_pass_numbers=True)
+    layer = reader.module(file).names.get(name) if file.is_file() else None
+    if not isinstance(layer, Function):
         return {}
-    scope = reader.variables(setup)
-    for node in ast.walk(setup.node):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("generate_anchors"):
-            given = dict(zip(_PARAMETERS, node.args, strict=False))
-            given |= {word.arg: word.value for word in node.keywords if word.arg in _PARAMETERS}
-            return {name: (reader.value(value, scope), file) for name, value in given.items()}
+    given = {"anchor_scales": Anchors.scales}  # the networks always pass these
+    given |= {f"anchor_{key}": value for key, (value, _) in passed.items()}
+    found = _arguments(reader, replace(layer, defaults=layer.defaults | given))
+    return {
+        key: passed[key]
+        if key in passed and np.array_equal(value, passed[key][0])
+        else (value, file)
+        for key, (value, _) in found.items()
+    }
+
+
+def _arguments(reader: Reader, function: Function) -> Sourced:
+    """What `function` passes to `generate_anchors`."""
+    scope = reader.variables(function)
+    for call in anchor_code.generator_calls(function.node):
+        given = dict(zip(PARAMETERS, call.args, strict=False))
+        given |= {word.arg: word.value for word in call.keywords if word.arg in PARAMETERS}
+        return {name: (reader.value(value, scope), scope.file) for name, value in given.items()}
     return {}
 
 
@@ -150,6 +204,13 @@ def _network_constants(reader: Reader, file: Path) -> Sourced:
     _require_stride(names.get("_feat_stride", STRIDE), file)
     keys = {name: f"anchor_{name}" for name in ("scales", "ratios")}
     return {name: (names[key], file) for name, key in keys.items() if key in names}
+
+
+def _check_net_stride(reader: Reader, file: Path) -> None:
+    for node in ast.walk(python2.parse(file)) if file.is_file() else ():
+        match node:
+            case ast.Assign([ast.Attribute(attr="_feat_stride")], value):
+                _require_stride(reader.value(value, Scope(file)), file)
 
 
 def _require_stride(stride: Any, file: Path) -> None:

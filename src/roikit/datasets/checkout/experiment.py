@@ -108,14 +108,18 @@ def _anchors(
 ) -> Anchors | None:
     """The checkout's anchors, if they are as many as the weights have."""
     config_file = checkout.root / checkout.flavour.config_file
-    found = _sourced(config, config_file)
-    found |= anchors.from_code(checkout.root, nest(config), checkout.flavour.follows_tf)
-    sources = [found | anchors.from_graph(graph) for graph in _test_graphs(checkout, outputs)]
+    root, flavour = checkout.root, checkout.flavour
+
+    def under(given: Sourced) -> Anchors:
+        code = anchors.from_code(root, nest(config), flavour.follows_tf, settled=given)
+        return _as_anchors(_sourced(config, config_file) | anchors.edited(code) | given)
+
+    sources = [anchors.from_graph(graph) for graph in _test_graphs(checkout, outputs)]
     if scripted := _sourced(recipe.config, recipe.file or config_file):
         # Only jwyang's script cannot be bypassed. Elsewhere an edited config may have applied.
-        may_bypass = checkout.flavour != Flavour.JWYANG and _as_anchors(found) != Anchors()
-        sources = [found | scripted, *[found] * may_bypass]
-    candidates = {_as_anchors(source): None for source in sources or [found]}
+        may_bypass = flavour != Flavour.JWYANG and under({}) != Anchors()
+        sources = [scripted, {}] if may_bypass else [scripted]
+    candidates = {under(source): None for source in sources or [{}]}
     fitting = [each for each in candidates if len(each) == outputs.num_anchors]
     if len(fitting) > 1:
         listed = "; ".join(f"{each} in {each.origin or 'the others'}" for each in fitting)
@@ -134,6 +138,7 @@ def _sourced(config: dict[str, Any], file: Path) -> Sourced:
 
 
 def _as_anchors(source: Sourced) -> Anchors:
+    anchors.require_known(source)
     origin = " and ".join(dict.fromkeys(str(file) for _, file in source.values()))
     return Anchors.of({CONFIG_KEYS[name]: value for name, (value, _) in source.items()}, origin)
 

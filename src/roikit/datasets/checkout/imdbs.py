@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,13 @@ class coco(imdb):
 }
 _INDEX = "\0"  # stands for an image's id in the paths that are worked out
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_VOC_EVAL_POSITIONS = {
+    "annopath": 1,
+    "imagesetfile": 2,
+    "ovthresh": 5,
+    "use_07_metric": 6,
+    "use_diff": 7,
+}
 # All the constants of the stock loaders. Any other is a sign of an edit.
 _STOCK_CONSTANTS = {
     *(*_CORNERS, "object", "name", "bndbox", "difficult", "use_diff", "\n"),
@@ -152,7 +159,9 @@ class _Definer:
             return found
 
         found.classes = self._classes()
-        found.class_to_ind = self._class_numbers(found.classes)
+        found.class_to_ind = self._class_numbers(
+            found.classes or ("__background__", *PASCAL_CLASSES)
+        )
         if builder := self._method("gt_roidb"):
             self._look_for_edits(builder)
         found.image_affixes = self._affixes(self._result("image_path_from_index", _INDEX))
@@ -164,16 +173,13 @@ class _Definer:
             found.use_diff = self._constant(config.get("use_diff"), bool)
         if lister := self._method("_load_image_set_index"):
             found.image_list = self._path(self._argument(lister, "open", 0))
-            self._look_for_edits(lister)
+            self._look_for_edits(lister, _reworks_a_list)
             if found.image_list is None:
                 self._unfollowed.append(f"{_place(lister)}: how it lists the images")
         if loader:
             self._read_loader(loader, found)
         if scorer := self._method("_do_python_eval"):
-            found.ovthresh = self._constant(self._argument(scorer, "voc_eval", "ovthresh"), float)
-            metric = self._argument(scorer, "voc_eval", "use_07_metric")
-            found.scores_difficult = self._argument(scorer, "voc_eval", "use_diff") is True
-            found.use_07_metric = self._constant(metric, bool)
+            self._read_scorer(scorer, found)
         return found
 
     def _kind(self, loader: Function | None) -> str:
@@ -208,19 +214,48 @@ class _Definer:
             raise DataError.of("bad-config", classes.file, f"{message}; list their names there")
         if not (isinstance(classes, list | tuple) and all(type(name) is str for name in classes)):
             raise DataError.of("bad-config", file, "its _classes is not a list of names")
-        if len(classes) < 2 or len({name.lower() for name in classes}) < len(classes):
+        if len(classes) < 2 or len(set(classes)) < len(classes):
             message = "its _classes must be the background and then each class, once"
+            raise DataError.of("bad-config", file, message)
+        if len({name.lower() for name in classes}) < len(classes):
+            message = "class names that differ only in case are not supported; rename one of them"
             raise DataError.of("bad-config", file, message)
         return None if tuple(classes[1:]) == PASCAL_CLASSES else tuple(classes)
 
-    def _class_numbers(self, classes: tuple[str, ...] | None) -> dict[str, int] | None:
-        """`_class_to_ind`, if it has been edited to merge classes or to give them other names."""
+    def _class_numbers(self, classes: tuple[str, ...]) -> dict[str, int] | None:
+        """`_class_to_ind`, if it has been edited to merge, reorder or rename classes."""
         numbers = self._member("_class_to_ind")
-        if not (classes and isinstance(numbers, dict)):
+        if numbers is None:
             return None
-        is_enumerated = list(numbers.values()) == list(range(len(numbers)))
-        is_valid = all(number in range(len(classes)) for number in numbers.values())
-        return numbers if is_valid and not is_enumerated else None
+        if not (
+            isinstance(numbers, dict) and all(n in range(len(classes)) for n in numbers.values())
+        ):
+            self._unfollowed.append(f"{self._file}: its _class_to_ind")
+            return None
+        by_name = {str(name).lower(): number for name, number in numbers.items() if number}
+        is_stock = by_name == {name.lower(): number for number, name in enumerate(classes[1:], 1)}
+        return None if is_stock else numbers
+
+    def _read_scorer(self, scorer: Function, found: ImdbDefinition) -> None:
+        given = {
+            name: self._argument(scorer, "voc_eval", position, name)
+            for name, position in _VOC_EVAL_POSITIONS.items()
+        }
+        found.ovthresh = self._constant(given["ovthresh"], float)
+        found.use_07_metric = self._constant(given["use_07_metric"], bool)
+        found.scores_difficult = given["use_diff"] is True
+        # Ours scores against the labels and the list that it loads.
+        labels = found.label_affixes and "{}".join(found.label_affixes)
+        loaded = {"annopath": labels, "imagesetfile": found.image_list}
+        for name, value in given.items():
+            path = loaded.get(name)
+            if path and isinstance(value, str):
+                scored = self._root / re.sub(r"\{[0:s]*\}", "{}", value)
+                is_followed = os.path.normpath(scored) == os.path.normpath(path)
+            else:
+                is_followed = not isinstance(value, Unknown)
+            if not is_followed:
+                self._unfollowed.append(f"{_place(scorer)}: the {name} that it gives voc_eval")
 
     def _read_loader(self, loader: Function, found: ImdbDefinition) -> None:
         if not _reads_corners(loader):
@@ -228,7 +263,7 @@ class _Definer:
             return
         found.label_affixes = self._affixes(self._argument(loader, "parse", 0))
         conditions = list(_conditions(loader))
-        if not any({"difficult", "use_diff"} & _constants(test) for test in conditions):
+        if not _leaves_out_difficult(loader):
             found.use_diff = True
         elif "use_diff" not in _constants(loader.node):
             found.use_diff = False
@@ -240,9 +275,10 @@ class _Definer:
         found.pixel_shifts = tuple(1 - _subtracted_from(corner, loader) for corner in _CORNERS)
         self._look_for_edits(loader)
 
-    def _look_for_edits(self, method: Function) -> None:
+    def _look_for_edits(self, method: Function, *signs: Callable[[ast.AST], bool]) -> None:
         """Note each line that has a constant or a condition that the stock method does not."""
-        lines = {node.lineno for node in _working_nodes(method.node) if _is_unusual(node)}
+        nodes = _working_nodes(method.node)
+        lines = {node.lineno for node in nodes if any(sign(node) for sign in (_is_unusual, *signs))}
         for test in _conditions(method):
             is_stock = re.search(r"diff|len\(|exists\(", ast.unparse(test))
             if not (is_stock or _tests_for_a_class(test)):
@@ -262,14 +298,15 @@ class _Definer:
     def _result(self, name: str, *args: Any) -> Any:
         return self._reader.call(method, *args) if (method := self._method(name)) else None
 
-    def _argument(self, method: Function, callee: str, which: int | str) -> Any:
+    def _argument(self, method: Function, callee: str, *places: int | str) -> Any:
         """What `method` passes to a function, by position or by keyword."""
         scope: Scope = self._reader.variables(method, _INDEX)
         for node in _walk(method):
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == callee:
                 given: dict[Any, ast.expr] = dict(enumerate(node.args))
                 given |= {keyword.arg: keyword.value for keyword in node.keywords}
-                return self._reader.value(given[which], scope) if which in given else None
+                passed = (given[place] for place in places if place in given)
+                return next((self._reader.value(value, scope) for value in passed), None)
         return None
 
     def _constant(self, value: Any, kind: type) -> Any:
@@ -315,6 +352,35 @@ def _is_unusual(node: Any) -> bool:
         case ast.BinOp(_, op) if not isinstance(op, ast.Sub):
             return bool(_constants(node) & set(_CORNERS))
     return False
+
+
+def _reworks_a_list(node: ast.AST) -> bool:
+    """Whether this takes some of a file's lines, or some of each line."""
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    selects = re.search(r"(split|splitext|basename|partition|replace|sample|choice|slice)$", called)
+    return isinstance(node, ast.Subscript) or bool(selects)
+
+
+def _leaves_out_difficult(loader: Function) -> bool:
+    """Whether the difficult flag, or a variable that holds it, decides which objects are read."""
+    words = {"difficult", "use_diff"}
+
+    def is_about_it(node: ast.AST) -> bool:
+        return not words.isdisjoint(re.findall(r"\w+", ast.unparse(node)))
+
+    tests: list[ast.expr] = []
+    for node in _working_nodes(loader.node):
+        match node:
+            case ast.Assign([ast.Name(name)], value) if is_about_it(value):
+                words.add(name)
+            case ast.comprehension(ifs=conditions):
+                tests += conditions
+            case ast.If(test) if re.search(r"continue|append|remove|xmin", ast.unparse(node)):
+                tests.append(test)
+    only_finds_the_tag = re.compile(r"\S+ (is|is not|==|!=) None")
+    return any(
+        is_about_it(test) and not only_finds_the_tag.fullmatch(ast.unparse(test)) for test in tests
+    )
 
 
 def _working_nodes(node: ast.AST) -> Iterator[Any]:

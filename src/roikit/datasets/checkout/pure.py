@@ -47,6 +47,7 @@ def library(root: Path) -> dict[str, Any]:
         functions[f"numpy.{name}"] = getattr(np, name)
     return functions | {
         "xrange": range,
+        "unicode": lambda text, *_: str(text),
         "numpy.float": float,
         "numpy.int": int,
         "open": open_file,

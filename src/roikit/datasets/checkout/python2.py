@@ -1,6 +1,7 @@
 """Syntax trees of Python 2 files, as far as Python 3 can spell them."""
 
 import ast
+import codecs
 import io
 import re
 import tokenize
@@ -34,10 +35,11 @@ _AFTER = {"try": "\nfinally: 0", "@": "\ndef f(): 0"}
 
 def parse(path: Path) -> ast.Module:
     """The tree of a Python 2 or 3 file, with its line numbers. It is shared: do not alter it."""
-    source = read_bytes(path)
+    source = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
-        # Python 2 let comments hold any bytes.
+        # Python 2 let comments hold any bytes, even beside the coding line.
+        plain = source.decode("ascii", errors="ignore").encode()
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(plain).readline)
         return _parse_text(source.decode(encoding, errors="replace"))
     except (SyntaxError, ValueError, RecursionError) as error:
         message = f"it is neither Python 2 nor Python 3: {str(error).replace('<unknown>, ', '')}"
@@ -73,7 +75,9 @@ def _as_python3(line: str) -> str:
     indent = line[: len(line) - len(line.lstrip(" \t"))].expandtabs(8)  # as Python 2 counts tabs
     if not code or _parses(code) or not line.endswith("\n") or _is_unclosed(code):
         return indent + line.lstrip(" \t")
-    if block := _BLOCK.match(code):
+    if attempt := re.match(r"try\s*:\s*", code):
+        stand_in = "try: " + _as_python3(code[attempt.end() :] + "\n").strip()
+    elif block := _BLOCK.match(code):
         header = _HEADERS.get(block[1], f"if {UNREADABLE}")
         header = f"{definition[0]}()" if (definition := _DEFINITION.match(code)) else header
         stand_in = f"{header}:" if code.endswith(":") else f"{header}: pass"

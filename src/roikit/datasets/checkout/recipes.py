@@ -52,16 +52,19 @@ def from_shell(root: Path) -> dict[str, Recipe]:
     return recipes
 
 
-def flag_defaults(script: Path) -> dict[str, str | float]:
-    """The defaults that a script gives to argparse as plain text or numbers, by flag."""
-    defaults: dict[str, str | float] = {}
+def flag_defaults(root: Path, script: Path) -> dict[str, Any]:
+    """The defaults that a script gives to argparse, by flag. Some may be `Unknown`."""
+    defaults: dict[str, Any] = {}
+    reader = Reader(root, {})
     for node in ast.walk(python2.parse(script)) if script.is_file() else ():
         match node:
             case ast.Call(ast.Attribute(attr="add_argument"), [ast.Constant(str() as flag), *_]):
                 for keyword in node.keywords:
                     match keyword:
-                        case ast.keyword("default", ast.Constant(str() | int() | float() as value)):
-                            defaults[flag] = value
+                        case ast.keyword("default", value):
+                            defaults.setdefault(flag, reader.value(value, Scope(script)))
+                        case ast.keyword("action", ast.Constant("store_false")):
+                            defaults[flag] = Unknown(script, node.lineno)
     return defaults
 
 

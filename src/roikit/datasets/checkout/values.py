@@ -261,6 +261,9 @@ class Reader:
                 return format(data(inner), data(spec) if spec else "")
             case ast.ListComp(element, loops) | ast.GeneratorExp(element, loops):
                 return [self._data(element, inner) for inner in self._iterations(loops, scope)]
+            case ast.DictComp(key, item, loops):
+                scopes = self._iterations(loops, scope)
+                return {self._data(key, inner): self._data(item, inner) for inner in scopes}
             case ast.Lambda():
                 return self._function(node, scope)
             case ast.Call(callee, args, keywords):
@@ -305,6 +308,8 @@ class Reader:
             case Instance():
                 member = self.member(value, name)
                 return value.attributes[name] if member is None else member
+            case str() if name in ("decode", "encode"):  # Python 2's, on what is text already
+                return lambda *_: value
             case dict() if name in value:
                 return value[name]
         if not any(isinstance(value, kind) and name in pure.METHODS[kind] for kind in pure.METHODS):

@@ -107,7 +107,7 @@ def _settings(weights: ClassicWeights, experiment: Experiment) -> ModelSettings:
         "decode_offset": 1,  # their widths are +1
     }
     if "PIXEL_MEANS" in config:
-        changes["pixel_mean"] = np.ravel(config["PIXEL_MEANS"])[::-1].tolist()
+        changes["pixel_mean"] = np.broadcast_to(np.ravel(config["PIXEL_MEANS"]), 3)[::-1].tolist()
     if "TEST.SCALES" in config:
         changes["image_size"] = int(np.ravel(config["TEST.SCALES"])[0])
     if num_anchors := weights.outputs.num_anchors:

@@ -24,7 +24,10 @@ _JWYANG_COMMANDS = {"trainval_net": jwyang.trainval_net, "test_net": jwyang.test
 
 def run_command(script: str, arguments: Sequence[str]) -> None:
     """Run a command by its name, or as it was typed: `python ./tools/train_net.py`, or a script."""
-    if re.fullmatch(r"python[\d.]*|bash|sh|time|-u", script) and arguments:
+    if (variable := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", script, re.DOTALL)) and arguments:
+        os.environ[variable[1]] = variable[2]
+        return run_command(arguments[0], arguments[1:])
+    if re.fullmatch(r"python[\d.]*|bash|sh|env|time|-u", script) and arguments:
         return run_command(arguments[0], arguments[1:])
     if script.endswith(".sh"):
         return run_script.run_shell(script, arguments, _COMMANDS.keys() - {"run"})

@@ -16,6 +16,7 @@ from roikit.legacy.datasets.imdb import imdb as Imdb
 from roikit.legacy.datasets.imdb import set_classes, write_pickle
 from roikit.legacy.datasets.pascal_voc import warn_if_order_is_guessed
 from roikit.roidb.pickles import read_pickle
+from roikit.utils import outputs
 from roikit.utils.console import warn
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def convert_net(arguments: Sequence[str]) -> None:
     from roikit.inference.importers import load_model
 
     model = load_model(parsed.weights, classes, experiment)
-    model.save(parsed.out)
+    model.save(parsed.out, outputs.MODEL)
     print(f"Wrote {parsed.out}, with the classes {', '.join(model.classes)}")
 
 

@@ -4,12 +4,14 @@ import argparse
 from collections.abc import Callable, Sequence
 
 from roikit.datasets.checkout import Checkout, recipes, shown
+from roikit.datasets.checkout.symbols import Unknown
 from roikit.legacy import aliases, config, edits
 from roikit.legacy.defaults import Flavour
-from roikit.utils.console import say
+from roikit.utils.console import say, warn
 
-# The stock scripts' defaults for these suit another machine, or are not used by them.
-_OWN_DEFAULTS = ("device", "cfg_file", "load_dir", "wait", "method", "set")
+# The stock scripts' defaults where ours are better. Any other value is an edit.
+_STOCK_DEFAULTS = {"device": "cpu", "wait": True, "method": "selective_search"}
+_UNUSED_DEFAULT = "cfg_file"  # faster-rcnn.pytorch's scripts overwrite it
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,15 +39,20 @@ class Parser(argparse.ArgumentParser):
         """The flags, with the defaults that the checkout's own script has for those not given."""
         checkout = Checkout.around()
         file = checkout and checkout.root / self.script
-        defaults = recipes.flag_defaults(file) if file else {}
+        defaults = recipes.flag_defaults(checkout.root, file) if checkout and file else {}
         for action in self._actions:
-            flag = next((flag for flag in action.option_strings if defaults.get(flag)), None)
+            flag = next((flag for flag in action.option_strings if flag in defaults), None)
             is_given = any(word.partition("=")[0] in action.option_strings for word in arguments)
-            if not flag or is_given or action.nargs is not None or action.dest in _OWN_DEFAULTS:
+            if not flag or is_given or action.dest == _UNUSED_DEFAULT:
                 continue
-            if defaults[flag] != action.default:
-                action.default, action.required = defaults[flag], False
-                say(shown(f"From {file}: {flag} {action.default}"))
+            value = defaults[flag]
+            is_stock = value in (None, _STOCK_DEFAULTS.get(action.dest, action.default))
+            if isinstance(value, Unknown):
+                warn(shown(f"{value}: the default of {flag} is not followed"))
+            elif not is_stock and (value or action.default):
+                action.default = str(value) if isinstance(action.default, str) else value
+                action.required = False
+                say(shown(f"From {file}: {flag} {value}"))
         return self.parse_args(arguments)
 
 
