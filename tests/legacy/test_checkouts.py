@@ -562,6 +562,7 @@ def test_the_scorer_s_arguments_are_read_by_position():
 @pytest.mark.parametrize(
     ("old", "new", "note"),
     [
+        ("objs = [o for", "objs = [`o` for", "_load_pascal_annotation"),
         ("ovthresh=0.5", "ovthresh=threshold()", "the ovthresh"),
         ("voc_eval(name,", "voc_eval(name, 'other/{:s}.xml',", "the annopath"),
         ("for line in f]", "for line in f][:1]", "_load_image_set_index"),

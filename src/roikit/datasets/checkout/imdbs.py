@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from roikit.datasets.checkout import python2
 from roikit.datasets.checkout.symbols import Function, Instance, Scope, Unknown
 from roikit.datasets.checkout.values import Reader
 from roikit.datasets.classic import PASCAL_CLASSES
@@ -343,12 +344,14 @@ def _reads_corners(loader: Function) -> bool:
 
 
 def _is_unusual(node: Any) -> bool:
-    """Whether this is a constant that no stock loader has, or rescales a corner."""
+    """Whether this is unreadable, a constant that no stock loader has, or rescales a corner."""
     match node:
         case ast.Constant(str() as text) if "/" in text or re.search(r"\.(xml|txt|pkl)$", text):
             return False
         case ast.Constant(value):
             return value not in _STOCK_CONSTANTS
+        case ast.Name(python2.UNREADABLE):
+            return True
         case ast.BinOp(_, op) if not isinstance(op, ast.Sub):
             return bool(_constants(node) & set(_CORNERS))
     return False
