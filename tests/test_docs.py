@@ -96,7 +96,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if heading:
             titles = re.findall(r"^#+ (.*)", text_of(target), re.M)
-            assert heading in [title.lower().replace(" ", "-") for title in titles]
+            assert heading in [
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
+            ]
 
 
 def test_every_setting_and_preset_is_described():

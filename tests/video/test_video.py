@@ -179,11 +179,11 @@ def test_a_browser_plays_the_annotated_video(detector, cli, tmp_path, browser):
 
 def test_thermal_frames_are_scaled_and_narrow_pixels_are_made_square(detector, tmp_path):
     detector.backend.pixel_range = (7000, 8020)
-    with av.open(tmp_path / "thermal.mov", "w") as container:
+    with av.open(tmp_path / "thermal.avi", "w") as container:
         stream = container.add_stream("ffv1", 25, width=160, height=96, pix_fmt="gray16le")
         stream.codec_context.sample_aspect_ratio = Fraction(2)
         values = 7000 + 4 * scene(0)[..., 0].astype(np.uint16)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(values, format="gray16le")))
         container.mux(stream.encode(None))
-    (result,) = detector.predict(tmp_path / "thermal.mov")
+    (result,) = detector.predict(tmp_path / "thermal.avi")
     assert result.boxes.tolist() == [[16, 10, 76, 30]]

@@ -86,7 +86,7 @@ class TimeSchedule:
         if validation_seconds is None:
             # Until one is timed, it counts as `val_steps` steps. The first few are slow.
             validation_seconds = self._val_steps * spent / max(steps, 10)
-        reserve = 1.5 * validation_seconds + spent / steps + CLOSING_SECONDS
+        reserve = 1.2 * validation_seconds + spent / steps + CLOSING_SECONDS
         available = self._deadline - self._start_seconds - reserve
         if spent >= available:
             return 1.0

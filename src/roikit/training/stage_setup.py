@@ -18,6 +18,8 @@ from roikit.training.schedule import StepSchedule, TimeSchedule, total_steps
 from roikit.training.stages import Stage
 from roikit.utils.rng import Purpose
 
+_TRANSFORMER_CLOSING_SECONDS = 3  # its weights make the model slower to save and to reopen
+
 
 def build_loader(run: Run, stage: Stage) -> DeviceLoader:
     """The stage's training batches."""
@@ -67,6 +69,8 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
         return StepSchedule(last_step - state.stage_start, state.steps_in_stage)
     val = None if later_stages else run.data.val_sample(settings)
     deadline = 60 * (settings.budget.minutes or 0) * ends_at
+    if settings.model.backbone.transformer:
+        deadline -= _TRANSFORMER_CLOSING_SECONDS
     val_steps = costs.validation_in_steps(val, settings) if val else 0
     return TimeSchedule(run.clock, deadline, state.steps_in_stage, state.progress, val_steps)
 
