@@ -45,11 +45,12 @@ def scene(number, size=(160, 96)):
     return pixels
 
 
-def write_clip(path, milliseconds=range(0, 1200, 40), turn=None, codec="h264", **options):
+def write_clip(path, milliseconds=range(0, 1200, 40), turn=None, codec="h264", aspect=1, **options):
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream(codec, 25, width=160, height=96)
         if path.suffix != ".avi":
             stream.codec_context.time_base = Fraction(1, 1000)
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
         if turn:
             stream.set_display_rotation(*turn)
         for number, stamp in enumerate(milliseconds):
@@ -177,13 +178,17 @@ def test_a_browser_plays_the_annotated_video(detector, cli, tmp_path, browser):
     assert browser.execute_async_script(play) == pytest.approx([160, 96, 1.2], abs=0.05)
 
 
-def test_thermal_frames_are_scaled_and_narrow_pixels_are_made_square(detector, tmp_path):
+def test_thermal_frames_are_scaled(detector, tmp_path):
     detector.backend.pixel_range = (7000, 8020)
     with av.open(tmp_path / "thermal.avi", "w") as container:
         stream = container.add_stream("ffv1", 25, width=160, height=96, pix_fmt="gray16le")
-        stream.codec_context.sample_aspect_ratio = Fraction(2)
         values = 7000 + 4 * scene(0)[..., 0].astype(np.uint16)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(values, format="gray16le")))
         container.mux(stream.encode(None))
     (result,) = detector.predict(tmp_path / "thermal.avi")
+    assert result.boxes.tolist() == [[8, 10, 38, 30]]
+
+
+def test_wide_pixels_are_made_square(detector, tmp_path):
+    (result,) = detector.predict(write_clip(tmp_path / "clip.ts", [0], aspect=2))
     assert result.boxes.tolist() == [[16, 10, 76, 30]]
