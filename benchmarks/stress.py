@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,12 +14,14 @@ import numpy as np
 
 import roikit
 from benchmarks import runs
-from benchmarks.timing import alone, private_mb, spread
+from benchmarks.timing import alone, peak_mb, private_mb, spread
 from roikit.cli import process
 from roikit.datasets.synthetic import write_shapes
 from roikit.video.writer import video_writer
 
-SMALL = {"preset": "fast", "validations": 0, "image_size": 160}
+# So small that what is measured is everything around the network.
+SMALL = {"preset": "fast", "trunk": "test_resnet", "weights": "none", "validations": 0}
+SMALL |= {"image_size": 96, "channels": 16, "head_width": 32, "test_proposals": 32}
 
 
 def dots(side: int, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -49,15 +51,18 @@ def measured_command(*arguments: object) -> tuple[str, float, float]:
     """A roikit command's stdout, its seconds and its peak megabytes. Linux only."""
     began = time.monotonic()
     command = [sys.executable, "-m", "roikit", *map(str, arguments)]
+    peak = 0.0
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        out = child.stdout.read()
-        usage = os.wait4(child.pid, 0)[2]
-    return out, time.monotonic() - began, usage.ru_maxrss / 1024
+        while child.poll() is None:
+            with suppress(StopIteration):  # it has just ended
+                peak = peak_mb(child.pid)
+            time.sleep(0.05)
+        return child.stdout.read(), time.monotonic() - began, peak
 
 
 def huge_scene(_: Path, scratch: Path) -> None:
     """`predict --tile 160 --out` on PNG scenes with 100 objects to the megapixel"""
-    roikit.train(write_dots(scratch / "data", 20, 160, 4), out=scratch / "run", steps=60, **SMALL)
+    roikit.train(write_dots(scratch / "data", 20, 160, 4), out=scratch / "run", steps=150, **SMALL)
     for side in (3162, 10_000):
         cv2.imwrite(str(scratch / "scene.png"), dots(side, round(side**2 / 10**4))[0])
         flags = ["--tile", 160, "--out", scratch / "out", "--min-score", 0.5]
@@ -95,8 +100,7 @@ def memory_by_quarter(run: Path, clip: Path) -> list[float]:
 
 def hour_of_video(_: Path, scratch: Path) -> None:
     """Private memory after each quarter of an hour of video, tracked at one frame a second"""
-    tiny = SMALL | {"image_size": 96}
-    roikit.train(write_dots(scratch / "data", 20, 96, 4), out=scratch / "run", steps=40, **tiny)
+    roikit.train(write_dots(scratch / "data", 20, 96, 4), out=scratch / "run", steps=40, **SMALL)
     with video_writer(scratch / "hour.mp4", Fraction(25)) as append:
         for frame in range(90_000):
             append(dots(96, 4, frame // 100)[0], frame / 25)

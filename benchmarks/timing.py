@@ -49,9 +49,9 @@ def spread(values: Sequence[float]) -> str:
     return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def peak_mb() -> float:
-    """The most memory that this process has had resident. Linux only."""
-    with open("/proc/self/status") as status:
+def peak_mb(pid: int | str = "self") -> float:
+    """The most memory that a process has had resident. Linux only."""
+    with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 

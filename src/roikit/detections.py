@@ -82,15 +82,13 @@ class Detections:
 
     def plot(self, image: np.ndarray | None = None) -> "Image.Image":
         """The source image, or these (H, W, 3) uint8 pixels, with the detections drawn on it."""
-        from PIL import Image
-
-        from roikit.viz.drawing import draw_detections  # matplotlib is slow to import
+        from roikit.viz import drawing  # matplotlib is slow to import
 
         if image is None:
             if self.source is None:
                 raise RoikitError("these detections have no image; give plot() the pixels")
             image = self.source.pixels()
-        return Image.fromarray(draw_detections(np.asarray(image), self))
+        return drawing.drawn_image(np.asarray(image), drawing.detections_overlay(self))
 
     def to_supervision(self) -> "supervision.Detections":
         """The same detections for the supervision library, with their names and ids."""

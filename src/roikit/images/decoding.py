@@ -157,9 +157,10 @@ def scale_deep_values(values: np.ndarray, pixel_range: PixelRange) -> np.ndarray
     return pixels
 
 
-def save(path: StrPath, pixels: np.ndarray) -> None:
+def save(path: StrPath, pixels: np.ndarray | Image.Image) -> None:
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     with atomic_write(path) as scratch:
-        Image.fromarray(pixels).save(scratch, quality=92)
+        image.save(scratch, quality=92)
 
 
 def save_drawing(path: StrPath, pixels: np.ndarray) -> None:

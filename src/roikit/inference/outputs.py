@@ -15,7 +15,6 @@ from roikit.inference.pipeline import Prediction
 from roikit.roidb import Objects
 from roikit.settings.data import OutputFormat
 from roikit.utils.outputs import COUNTS, DETECTIONS, atomic_write
-from roikit.viz.drawing import draw_detections
 
 
 class Input(NamedTuple):
@@ -34,7 +33,7 @@ CountWriter = Callable[[Input, Counter[str], Detections | None], None]
 
 
 def save_visualisation(out: Path, image: Input, prediction: Prediction) -> None:
-    drawn = draw_detections(prediction.pixels, prediction.detections)
+    drawn = prediction.detections.plot(prediction.pixels)
     images.save(out / f"{image.relative_path}{images.DRAWING_SUFFIX}", drawn)
 
 

@@ -53,17 +53,26 @@ def draw_detections(
     min_size: int = _MIN_SIZE,
 ) -> np.ndarray:
     """A copy of (H, W, 3) `pixels` with each detection's box, class and score, the best on top."""
+    return draw_boxes(pixels, detections_overlay(detections, classes), min_size)
+
+
+def detections_overlay(detections: "Detections", classes: Sequence[str] = ()) -> Overlay:
     detections = detections[::-1]
     names = [classes[label] for label in detections.labels] if classes else detections.names
     if detections.ids is not None:
         names = [f"{name} #{id}" for name, id in zip(names, detections.ids, strict=True)]
     texts = [f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)]
     colours = list(map(_class_colour, detections.labels))
-    return draw_boxes(pixels, Overlay(detections.boxes, colours, texts), min_size)
+    return Overlay(detections.boxes, colours, texts)
 
 
 def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) -> np.ndarray:
     """A copy of (H, W, 3) `pixels` with the overlay, enlarged to `min_size` so that text fits."""
+    return images.from_pil(drawn_image(pixels, overlay, min_size))
+
+
+def drawn_image(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) -> Image.Image:
+    """What `draw_boxes` gives, as a PIL image, which spares a huge scene two copies."""
     image = Image.fromarray(pixels)
     scale = max(min_size / max(image.size), 1)
     if scale > 1:
@@ -82,7 +91,7 @@ def draw_boxes(pixels: np.ndarray, overlay: Overlay, min_size: int = _MIN_SIZE) 
             left, top = max(min(left, image.width - width), 0), max(top - height, 0)
             draw.rectangle((left, top, left + width, top + height), fill=colour)
             draw.text((left + 3, top + height / 2), text, "black", font, anchor="lm")
-    return images.from_pil(image)
+    return image
 
 
 def image_grid(images: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
