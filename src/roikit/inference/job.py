@@ -155,7 +155,8 @@ class PredictJob:
         pixel_range = pipeline.backend.pixel_range
 
         def decoded() -> Iterator[tuple[StillImage, np.ndarray]]:
-            attempts = prefetch(partial(_try_decoding, pixel_range), by_path, workers=1)
+            workers = 0 if pipeline.options.tile else 1  # such scenes are too large to queue
+            attempts = prefetch(partial(_try_decoding, pixel_range), by_path, workers)
             for path, pixels in zip(track(by_path, title), attempts, strict=True):
                 if isinstance(pixels, DataError):
                     self._report(pixels)
