@@ -157,5 +157,7 @@ def _draw_to(path: str, im: np.ndarray, by_class: list[np.ndarray], names: Seque
 
     rows = np.concatenate(by_class)
     labels = np.repeat(np.arange(len(by_class)), list(map(len, by_class)))
-    shown = Detections(to_edges(rows), rows[:, 4], labels)[rows[:, 4] > _MIN_DRAWN_SCORE]
-    images.save(path, draw_detections(im[..., ::-1], shown, names))
+    shown = Detections(to_edges(rows), rows[:, 4], labels, tuple(names))[
+        rows[:, 4] > _MIN_DRAWN_SCORE
+    ]
+    images.save(path, draw_detections(im[..., ::-1], shown))

@@ -27,14 +27,9 @@ def write_proposals(
     save_arrays(path, arrays, file_metadata("proposals", VERSION, {}), outputs.PROPOSALS)
 
 
-def verify(path: StrPath) -> None:
-    """Raises `DataError` unless `path` is a proposal file that this version can read."""
-    read_metadata(path, "proposals", VERSION)
-
-
 def read_proposals(path: StrPath, images: Sequence[LabelledImage]) -> Iterator[StoredProposals]:
     """Each image's proposals. `images` may be any selection of those the file was made for."""
-    verify(path)
+    read_metadata(path, "proposals", VERSION)
     arrays = map_arrays(path)
     offsets = arrays["offsets"].tolist()
     image_keys, folder_keys, boxes_keys = arrays["keys"].T.tolist()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,5 +66,7 @@ def draw_sample_detections(detector: Detector, db: RoiDB, columns: int) -> np.nd
     for record, detections in zip(db, detector.predictor.detect_dataset(db), strict=True):
         confident = detections[detections.scores >= detector.min_score]
         pixels = record.image(detector.backend.pixel_range)
-        pictures.append(drawing.draw_detections(pixels, confident, detector.classes))
+        pictures.append(
+            drawing.draw_detections(pixels, replace(confident, classes=detector.classes))
+        )
     return drawing.image_grid(pictures, columns)

@@ -47,18 +47,15 @@ class Overlay(NamedTuple):
 
 
 def draw_detections(
-    pixels: np.ndarray,
-    detections: "Detections",
-    classes: Sequence[str] = (),
-    min_size: int = _MIN_SIZE,
+    pixels: np.ndarray, detections: "Detections", min_size: int = _MIN_SIZE
 ) -> np.ndarray:
     """A copy of (H, W, 3) `pixels` with each detection's box, class and score, the best on top."""
-    return draw_boxes(pixels, detections_overlay(detections, classes), min_size)
+    return draw_boxes(pixels, detections_overlay(detections), min_size)
 
 
-def detections_overlay(detections: "Detections", classes: Sequence[str] = ()) -> Overlay:
+def detections_overlay(detections: "Detections") -> Overlay:
     detections = detections[::-1]
-    names = [classes[label] for label in detections.labels] if classes else detections.names
+    names = detections.names
     if detections.ids is not None:
         names = [f"{name} #{id}" for name, id in zip(names, detections.ids, strict=True)]
     texts = [f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)]
