@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +77,12 @@ def test_tiles_are_detected_in_the_original_image_s_pixels(tiny_run):
     assert np.array_equal(whole.boxes, one_tile.boxes)
     assert len(tiled) > len(whole)
     assert 250 < tiled.boxes[:, 2].max() <= 300
+
+
+def test_next_labels_that_many_and_names_them(cli, tiny_run, photos):
+    command = ("predict", tiny_run, photos, "--labels", "voc", "--out", photos, "--next", 2)
+    chosen = [row["image"] for row in json.loads(cli(*command, "--json")[1])]
+    assert len(chosen) == 2
+    assert {Path(image).with_suffix(".xml") for image in chosen} == set(photos.rglob("*.xml"))
+    (last,) = json.loads(cli(*command, "--json")[1])
+    assert last["image"] not in chosen
