@@ -43,6 +43,17 @@ def iou(a: Array, b: Array) -> Array:
     return overlap / union.clip(min=1e-12)
 
 
+def paired_giou(a: Array, b: Array) -> Array:
+    """(N, 4), (N, 4) -> (N,) generalised IoU (Rezatofighi et al., 2019) of each pair of boxes."""
+    xp = namespace(a)
+    lesser, greater = xp.minimum(a, b), xp.maximum(a, b)
+    overlap = (lesser[:, 2:] - greater[:, :2]).clip(min=0)
+    hull = greater[:, 2:] - lesser[:, :2]
+    overlap_area, hull_area = overlap[:, 0] * overlap[:, 1], hull[:, 0] * hull[:, 1]
+    union = area(a) + area(b) - overlap_area
+    return overlap_area / union - (hull_area - union) / hull_area
+
+
 def coverage(a: Array, b: Array) -> Array:
     """(A, 4), (B, 4) -> (A, B) fraction of each box of `b` that lies inside each box of `a`."""
     return intersection(a, b) / area(b).clip(min=1e-12)
@@ -69,6 +80,14 @@ def extend(boxes: Array, pixels: float) -> Array:
     if pixels == 0:
         return boxes
     return namespace(boxes).concatenate([boxes[..., :2], boxes[..., 2:] + pixels], axis=-1)
+
+
+def with_margin(boxes: Array, share: float) -> Array:
+    """(..., 4) boxes with each edge moved outwards by `share` of the box's width or height."""
+    if share == 0:
+        return boxes
+    margin = share * sides(boxes)
+    return boxes + namespace(boxes).concatenate([-margin, margin], axis=-1)
 
 
 def clip(boxes: Array, width: float, height: float) -> Array:

@@ -102,6 +102,16 @@ def test_most_crops_hold_a_whole_object_and_truncated_ones_are_ignored(tmp_path)
     assert 160 < widths.count(30) < len(widths) < 200
 
 
+@pytest.mark.parametrize(("crop", "shares"), [(32, [1, 1, 3]), (0, [1, 1, 1])])
+def test_crowded_images_are_cropped_more_often(tmp_path, crop, shares):
+    for count in (0, 1, 9):
+        objects = [("cat", (1 + 5 * k, 5, 5 + 5 * k, 20)) for k in range(count)]
+        write_voc(tmp_path / f"{count}.png", objects)
+    batches = roikit.Batches(roikit.load(tmp_path), 15, crop=crop, repeat_crowded=True)
+    counts = np.bincount([plan.row for plan in batches.plan(0)])
+    assert (counts / counts[0]).tolist() == shares
+
+
 def test_a_batch_has_the_documented_fields(db):
     batch = roikit.Batches(db, 6, scales=(128,), shuffle=False, flip=False)[0]
     assert batch.indices.tolist() == [0, 1, 2, 3, 4, 5]

@@ -18,10 +18,10 @@ LAPTOP, SLOW_LAPTOP, GPU = Device(gflops=200), Device(gflops=60), Device(is_gpu=
 
 
 @functools.cache
-def dataset(num_images, smallest=12):
-    """Four objects an image, of every size."""
-    sides = np.geomspace(smallest, 200, 4)
-    return table([[(0, 0, side, side) for side in sides]] * num_images)
+def dataset(num_images, copies=1):
+    """In each image, `copies` of each of four objects, from small to large."""
+    sides = np.geomspace(12, 200, 4)
+    return table([[(0, 0, side, side) for side in sides] * copies] * num_images)
 
 
 def planned(db, device=LAPTOP, **given):
@@ -49,6 +49,17 @@ def test_more_time_buys_more_images_then_a_trunk_that_trains_and_more_pixels():
     assert short.model.backbone.is_trunk_frozen and not long.model.backbone.is_trunk_frozen
     assert short.model.input.image_size < long.model.input.image_size
     assert short.model.backbone.channels < long.model.backbone.channels
+
+
+def test_the_trunk_stays_frozen_until_each_object_has_been_seen_often():
+    sparse, crowded = (planned(dataset(300, copies), minutes=12) for copies in (1, 5))
+    assert crowded.model.backbone.is_trunk_frozen and not sparse.model.backbone.is_trunk_frozen
+
+
+def test_middle_tokens_need_many_objects_and_many_steps():
+    runs = [(500, 8), (20, 8), (500, 1)]
+    models = [planned(dataset(size), minutes=minutes).model for size, minutes in runs]
+    assert [model.backbone.middle_tokens for model in models] == [True, False, False]
 
 
 def test_more_images_never_mean_training_on_fewer():

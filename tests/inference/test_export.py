@@ -113,7 +113,15 @@ def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_p
         ("zf", {"decode_offset": 1}),
         ("vgg-m", {}),
         ("mobile", {}),
-        ("dino", {"trunk": "test_resnet", "transformer": "test_vit", "token_stride": 20}),
+        (
+            "dino",
+            {
+                "trunk": "test_resnet",
+                "transformer": "test_vit",
+                "token_stride": 20,
+                "middle_tokens": True,
+            },
+        ),
     ],
 )
 def test_other_networks_export(tmp_path, preset, changes):

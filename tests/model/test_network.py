@@ -11,7 +11,7 @@ from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.features import Features
 from roikit.model.nms import grouped_nms
 from roikit.model.rpn import Rpn
-from roikit.model.structures import GroundTruth
+from roikit.model.structures import GroundTruth, RoiTargets
 from roikit.runtime.compute import Compute, cpu_has_bfloat16
 from roikit.settings.flat import apply
 from roikit.settings.model import BackboneSettings, ModelSettings, RpnSettings
@@ -58,12 +58,33 @@ def test_folding_batch_norm_keeps_the_trunk_s_function_and_early_stages_are_froz
 
 @pytest.mark.parametrize("ignored", [(), [(-999, -999, 999, 999)]])
 def test_an_image_with_no_objects_gives_finite_losses_and_every_gradient(ignored):
-    network = small_network()
+    network = small_network(giou_weight=2)
     losses = network(noise(1), [(64, 96)], [ground_truth(ignored=ignored)])
     sum(losses.values()).backward()
     assert losses["box"] == losses["rpn_box"] == 0
     assert (losses["class"] > 0) == (not ignored)
     assert all(p.grad.isfinite().all() for p in network.parameters() if p.requires_grad)
+
+
+def test_the_giou_loss_adds_to_the_box_loss():
+    shift = torch.tensor([[5.0, 0, 0, 0]])  # half a width in units of 0.1, for an IoU of 1/3
+    targets = [RoiTargets(torch.tensor([[10.0, 10, 30, 30]]), torch.tensor([1]), shift)]
+    losses = []
+    for weight in (0, 3):
+        network = small_network(giou_weight=weight)
+        torch.nn.init.zeros_(network.head.deltas.weight)
+        features = network.extract_features(noise(1), [(64, 96)])
+        losses.append(network.head.losses(features, targets)["box"].item())
+    assert losses == pytest.approx([5 / 4, 5 / 4 + 3 * (1 - 1 / 3)])
+
+
+def test_the_neck_takes_tokens_as_if_they_were_upsampled_first():
+    torch.manual_seed(0)
+    neck = necks.MergeNeck([12, 4], channels=16, has_tokens=True)
+    tokens, stage = torch.randn(2, 12, 3, 4), torch.randn(2, 4, 8, 10)
+    upsampled = torch.nn.functional.interpolate(tokens, (8, 10), mode="bilinear")
+    expected = neck.output(neck.laterals[0](upsampled) + neck.laterals[1](stage)).relu()
+    torch.testing.assert_close(neck([tokens, stage]), [expected])
 
 
 def test_a_batch_s_loss_is_the_mean_of_its_images():
@@ -129,7 +150,7 @@ class HostReads(TorchDispatchMode):
 
 
 def test_only_nms_waits_for_the_device_once_for_each_image():
-    network = small_network(anchors_inside_only=True, train_candidates=50)
+    network = small_network(anchors_inside_only=True, train_candidates=50, giou_weight=2)
     counts = []
     for size in (1, 4):
         truth = [ground_truth([(5, 5, 40, 40)], [(50, 20, 90, 60)]) for _ in range(size)]

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torchvision.ops import generalized_box_iou
 
 from roikit import boxes
 from roikit.settings.model import RoiSettings, RpnSettings
@@ -21,6 +22,16 @@ seeds = st.integers(0, 2**32 - 1)
 def test_iou_of_known_boxes():
     others = np.array([[0, 0, 10, 10], [5, 0, 15, 10], [10, 0, 20, 10], [3, 3, 3, 3]], float)
     assert boxes.iou(others[:1], others)[0] == pytest.approx([1, 1 / 3, 0, 0])
+
+
+@given(seeds)
+def test_generalised_iou_equals_torchvision_s_in_both_libraries(seed):
+    rng = np.random.default_rng(seed)
+    first, second = random_boxes(rng, 20, extent=100), random_boxes(rng, 20, extent=100)
+    tensors = torch.tensor(first), torch.tensor(second)
+    expected = generalized_box_iou(*tensors).diagonal().numpy()
+    assert boxes.paired_giou(first, second) == pytest.approx(expected, abs=1e-5)
+    assert boxes.paired_giou(*tensors).numpy() == pytest.approx(expected, abs=1e-5)
 
 
 @given(seeds)

@@ -59,19 +59,23 @@ def test_cached_features_lie_where_the_crop_s_pixels_do(tmp_path, views):
     for step in range(6):
         batch = batches[step]
         pixels = predictor.network.normalise_and_pad(torch.from_numpy(batch.images), batch.sizes)
+        tokens, stage = cache.crops(batches.plan(step), (64, 64))
+        tokens = torch.nn.functional.interpolate(tokens, 8, mode="bilinear")  # as the neck does
         live = [torch.nn.functional.avg_pool2d(pixels, 8), *FirstPixels()(pixels)]
-        for cached, expected in zip(cache.crops(batches.plan(step), (64, 64)), live, strict=True):
+        for cached, expected in zip([tokens, stage], live, strict=True):
             source_pixels_off = (cached - expected) * predictor.network.pixel_std[:, None, None]
             assert source_pixels_off[..., 2:-2, 2:-2].abs().max() < 2.5  # a cell is 10 to 18
 
 
-@pytest.mark.parametrize("trunk", [{}, {"frozen_stride": 4, "trunk_stride": 16}], ids=str)
+@pytest.mark.parametrize(
+    "trunk", [{"middle_tokens": True}, {"frozen_stride": 4, "trunk_stride": 16}], ids=str
+)
 def test_the_cache_s_size_changes_no_weight(db, tmp_path, monkeypatch, trunk):
     calls, forward = [], Transformer.forward
     monkeypatch.setattr(Transformer, "forward", lambda *args: calls.append(1) or forward(*args))
     settings = TINY_DINO | trunk | {"steps": 6, "validations": 0, "cached_views": 2}
     roikit.train(db, out=tmp_path / "cached", **settings)
-    assert len(calls) == 2 * len(db)
+    assert len(calls) == 2 * len(db) + 1  # one is on a blank image, for the size of the maps
     roikit.train(db, out=tmp_path / "none", feature_cache_mb=0, **settings)
     assert len(calls) > 2 * len(db) + 6 * 3
     cached, uncached = tensors(tmp_path / "cached"), tensors(tmp_path / "none")
@@ -126,6 +130,18 @@ def test_the_transformer_gets_pixels_normalised_its_own_way():
     expected = transformer.vit.forward_features(pixels.permute(0, 3, 1, 2) / 127.5 - 1)[:, 1:]
     actual = transformer(normalised.permute(0, 3, 1, 2)).flatten(2).transpose(1, 2)
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+def test_middle_tokens_come_before_the_last_block_s():
+    settings = BackboneSettings(transformer="test_vit", middle_tokens=True)
+    transformer, images = Transformer(settings, InputSettings()), torch.randn(1, 3, 32, 48)
+    outputs = []
+    for block in transformer.vit.blocks:
+        block.register_forward_hook(lambda _, __, tokens: outputs.append(tokens[:, 1:]))
+    actual = transformer(images).flatten(2).transpose(1, 2)
+    assert len(outputs) == 6
+    expected = torch.cat([transformer.vit.norm(outputs[index]) for index in (2, 5)], dim=2)
+    torch.testing.assert_close(actual, expected)
 
 
 def test_feature_dropout_keeps_the_tokens_mean_and_sometimes_drops_the_trunk():

@@ -87,6 +87,10 @@ class Batches:
         self._rows = self._roi_sampler.usable_rows() if self._roi_sampler else np.arange(len(db))
         if len(self._rows) == 0:
             raise RoikitError("there are no usable images to make batches of")
+        if self._settings.crop and self._settings.repeat_crowded:
+            # A crop shows few objects, so those of a crowded image would otherwise seldom be seen.
+            repeats = np.sqrt(np.diff(db.offsets)).round().clip(min=1)
+            self._rows = self._rows.repeat(repeats.astype(int))
         self._order = ImageOrder(db.sizes[self._rows], self._settings, seed)
         self._images = ImageCache(db, self._settings, cache_mb * 2**20)
 

@@ -52,7 +52,7 @@ def mean_pixels(db: RoiDB, short_side: float, max_size: float = math.inf) -> flo
 def cached_view(db: RoiDB, settings: Settings) -> tuple[float, float]:
     """The GFLOP and the bytes of one image's cached features."""
     backbone, pixels = settings.model.backbone, _input_pixels(db, settings.model)
-    width, _ = _vit_size(backbone)
+    width = _vit_size(backbone)[0] * (1 + backbone.middle_tokens)
     trunk_values = sum(16 / stride for stride in backbone.stage_strides)  # for each pixel
     size = 2 * pixels * (width / backbone.token_stride**2 + trunk_values)
     return _forward_gflop(pixels, backbone), size

@@ -5,6 +5,7 @@ resolution that the budget pays for. What is left decides whether the trunk trai
 """
 
 import bisect
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -22,16 +23,20 @@ _SAMPLE_IMAGES = 2000  # enough to estimate costs from
 _MAX_CACHE_BYTES = ProcessSettings.feature_cache_mb * 2**20
 _FROZEN_TRUNK = {"frozen_stride": 32, "trunk_stride": 8, "cached_views": 1}
 _TRAINED_TRUNK = {"frozen_stride": 4, "trunk_stride": 16, "cached_views": 1}
+_MIDDLE_TOKENS = {"middle_tokens": True}
 _WIDE_HEAD = {"channels": 128, "head_width": 512}  # cheap beside a trunk that trains
 _UNCACHED = {"cached_views": 0, "crop": 0}  # a transformer must see whole images, as in detection
 
 # Training the trunk pays with at least this many steps and objects, and tokens that cost no more
 # than this share of the budget. Views beyond the first also stay within that share.
-_TRUNK_STEPS, TRUNK_OBJECTS, _MODEST_SHARE = 500, 400, 0.3
+_TRUNK_STEPS, TRUNK_OBJECTS, _MODEST_SHARE = 800, 400, 0.3
+_AMPLE_TRUNK_STEPS = 1500  # below this, more steps are worth more than a finer resolution
+_SATURATING_REPEATS = 12  # crops for each object, until which cheap frozen steps learn faster
 # In a short run, features give way to this many steps, but keep this share of the budget.
 _FROZEN_STEPS, _LEAST_SHARE = 800, 0.15
-_WIDE_STEPS, _WIDE_OBJECTS = 1500, 1000
-_UNCACHED_STEPS, _LARGE_BATCH_STEPS = 3000, 6000
+_MANY_OBJECTS = 1000  # with fewer, more features or a wider head only overfit
+_MIDDLE_TOKEN_STEPS, _UNCACHED_STEPS, _MANY_STEPS = 1500, 3000, 6000
+_LARGE_BATCH_STEPS = 12_000
 # Crops for each object, and the dropout that suits: it slows a run that is not yet overfitting.
 _REPEATS_FROZEN, _REPEATS_TRAINED, _DROPOUTS = (4, 12), (12, 36), (0.0, 0.2)
 
@@ -43,13 +48,14 @@ def recipe(
     planner = _Planner(db, settings, given, device)
     values = planner.choose()
     is_frozen = planner.settings(values).model.backbone.is_trunk_frozen
-    if not is_frozen and planner.steps(values) >= _WIDE_STEPS and planner.objects >= _WIDE_OBJECTS:
-        values |= _WIDE_HEAD
+    if planner.objects >= _MANY_OBJECTS:
+        if planner.steps(values) >= _MIDDLE_TOKEN_STEPS and planner.fits(values | _MIDDLE_TOKENS):
+            values |= _MIDDLE_TOKENS
+        if not is_frozen and (device.is_gpu or planner.steps(values) >= _MANY_STEPS):
+            values |= _WIDE_HEAD
     if device.is_gpu or (planner.is_timed and planner.steps(values) >= _LARGE_BATCH_STEPS):
         values |= {"batch_size": 8}
-    used = min(values.get("train_images", len(db)) / len(db), 1)
-    crops = planner.steps(values) * planner.settings(values).batches.batch_size
-    repeats = crops / (used * planner.objects)
+    repeats = planner.repeats(values)
     dropout = np.interp(repeats, _REPEATS_FROZEN if is_frozen else _REPEATS_TRAINED, _DROPOUTS)
     values["trunk_stride"] = planner.settings(values).model.backbone.trunk_stride
     return values | {"feature_dropout": dropout.round(2)}
@@ -75,18 +81,17 @@ class _Planner:
         trunk = _TRAINED_TRUNK if self.objects >= TRUNK_OBJECTS else _FROZEN_TRUNK
         if self.is_gpu or ("cached_views" in self.given and not self.base.run.cached_views):
             return trunk | self.resolutions[0] | _UNCACHED
-        for resolution in self.resolutions:
-            values = self._with_extra_views(trunk | resolution)
-            is_cheap = self._affordable_images(values, _MODEST_SHARE) >= self.num_images
-            if trunk is _TRAINED_TRUNK and is_cheap and self.steps(values) >= _TRUNK_STEPS:
-                return values
-        for resolution in self.resolutions:
-            values = self._with_extra_views(_FROZEN_TRUNK | resolution)
-            if self._affordable_images(values, costs.PREPARATION_SHARE) >= self.num_images:
-                return values
+        frozen = self._frozen()
+        if trunk is _TRAINED_TRUNK and (trained := self._trained()):
+            is_saturated = frozen is None or self.repeats(frozen) >= _SATURATING_REPEATS
+            if is_saturated or not self.is_timed or self.steps(trained) >= _MANY_STEPS:
+                return trained
+        if frozen:
+            return frozen
         uncached = trunk | self.resolutions[-1] | _UNCACHED
         if not self.is_timed or self.steps(uncached) >= _UNCACHED_STEPS:
             return uncached
+        values = _FROZEN_TRUNK | self.resolutions[-1]
         count = self._affordable_images(values, costs.PREPARATION_SHARE)
         return values | {"train_images": max(count, 1)}
 
@@ -108,6 +113,34 @@ class _Planner:
         per_image = _views_cost(settings) * costs.cached_view(self.sample, settings)[0]
         remaining = self.budget - num_images * per_image
         return remaining / costs.step_gflop(self.sample, settings)
+
+    def repeats(self, values: Mapping[str, Any]) -> float:
+        """How many crops the run would take for each object."""
+        used = min(values.get("train_images", self.num_images) / self.num_images, 1)
+        return self.steps(values) * self.settings(values).batches.batch_size / (used * self.objects)
+
+    def fits(self, values: Mapping[str, Any]) -> bool:
+        """Whether the cached views fit in memory."""
+        settings = self.settings(values)
+        views = (settings.run.train_images or self.num_images) * _views_cost(settings)
+        return views * costs.cached_view(self.sample, settings)[1] <= _MAX_CACHE_BYTES
+
+    def _frozen(self) -> dict[str, Any] | None:
+        """A frozen trunk, at the finest resolution whose features are affordable."""
+        for resolution in self.resolutions:
+            values = self._with_extra_views(_FROZEN_TRUNK | resolution)
+            if self._affordable_images(values, costs.PREPARATION_SHARE) >= self.num_images:
+                return values
+        return None
+
+    def _trained(self) -> dict[str, Any] | None:
+        """A trunk that trains, at the finest resolution that leaves ample steps, or else enough."""
+        candidates = [self._with_extra_views(_TRAINED_TRUNK | size) for size in self.resolutions]
+        for steps, values in itertools.product((_AMPLE_TRUNK_STEPS, _TRUNK_STEPS), candidates):
+            is_cheap = self._affordable_images(values, _MODEST_SHARE) >= self.num_images
+            if is_cheap and self.steps(values) >= steps:
+                return values
+        return None
 
     def _affordable_views(self, values: Mapping[str, Any], share: float) -> int:
         """How many cached views fit in memory and in this share of the budget."""

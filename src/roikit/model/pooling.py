@@ -20,6 +20,7 @@ _CANONICAL_SIZE, _CANONICAL_LOG_STRIDE, _COARSEST_STRIDE = 224, 4, 32
 def pool_rois(features: Features, rois: Tensor, image: Tensor, settings: HeadSettings) -> Tensor:
     """(R, P, P, C) features of the (R, 4) `rois`. `image` is their (R,) indices in the batch."""
     level = assign_levels(rois, features.strides)
+    rois = boxes.with_margin(rois, settings.pool_margin)
     if settings.pooling == "crop":
         return bilinear_pooling.crop_and_resize(features, rois, image, level, settings)
     if settings.pooling == "align" and settings.align_points == "corners":

@@ -127,12 +127,23 @@ class RoiHead(nn.Module):
 
     def _box_loss(self, deltas: Tensor, target: RoiTargets) -> Tensor:
         num_foreground = len(target.labels)
-        foreground = torch.arange(num_foreground, device=deltas.device)
-        error = self._normalise(deltas[foreground, target.labels], target.labels) - target.deltas
+        deltas = deltas[torch.arange(num_foreground, device=deltas.device), target.labels]
+        error = self._normalise(deltas, target.labels) - target.deltas
         if self.settings.box_loss == "l1":
-            return error.abs().sum() / max(4 * num_foreground, 1)
-        loss = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
-        return loss / max(len(target.rois), 1)
+            loss = error.abs().sum() / max(4 * num_foreground, 1)
+        else:
+            loss = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="sum")
+            loss = loss / max(len(target.rois), 1)
+        if self.settings.giou_weight:
+            loss = loss + self.settings.giou_weight * self._giou_loss(deltas, target)
+        return loss
+
+    def _giou_loss(self, deltas: Tensor, target: RoiTargets) -> Tensor:
+        """The mean 1 - GIoU of the objects and the foreground RoIs, moved by (F, 4) `deltas`."""
+        rois, labels = target.rois[: len(deltas)], target.labels
+        objects = boxes.decode(rois, target.deltas * self.stds[labels] + self.means[labels])
+        losses = 1 - boxes.paired_giou(boxes.decode(rois, deltas), objects)
+        return losses.sum() / max(len(rois), 1)
 
 
 def _postprocess(

@@ -49,6 +49,7 @@ class BatchSettings:
     vertical_flip: bool = option(False, "flip half of the images top to bottom")
     quarter_turns: bool = option(False, "rotate each image by 0, 90, 180 or 270 degrees")
     crop: Count = option(0, "side of a random crop, usually around an object; 0 for none")
+    repeat_crowded: bool = option(False, "crop images that have many objects more often")
     brightness: Fraction = option(0.0, "scale each image's brightness by up to this fraction")
     pixel_range: PixelRange = option((), "the 16-bit or float values that become black and white")
 

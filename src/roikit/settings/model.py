@@ -47,6 +47,7 @@ class BackboneSettings:
     channels: PositiveCount = option(256, "channels of the neck's feature maps")
     transformer: str = option("", "a timm ViT, frozen, whose tokens join the merge neck")
     token_stride: TokenStride = option(16, "pixels of the resized image across each ViT patch")
+    middle_tokens: bool = option(False, "read the ViT's middle block as well as its last")
     feature_dropout: FeatureDropout = option(0.0, "the share of the neck's input channels dropped")
 
     @property
@@ -120,6 +121,7 @@ class HeadSettings:
     )
     pool_size: PositiveCount = option(7, "bins along each side of a pooled RoI")
     pool_samples: PositiveCount = 2  # sample points per side of a bin; crop max-pools them
+    pool_margin: Fraction = 0.0  # context pooled beyond each edge, as a share of the RoI's side
     pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
     # Where the PyTorch ports' RoIAlign samples a bin: once for each cell, or at its four corners.
     align_points: Literal["fixed", "adaptive", "corners"] = "fixed"
@@ -131,6 +133,7 @@ class HeadSettings:
     decode_offset: NonNegative = 0.0
     class_specific_boxes: bool = option(True, "regress a box for each class")
     box_loss: Literal["l1", "smooth-l1"] = "l1"
+    giou_weight: NonNegative = 0.0  # of a generalised IoU loss, beside `box_loss`
     refine_rois: bool = option(False, "in detection, run the head again on its own boxes")
     nms_iou: Fraction = option(0.5, "the IoU threshold of per-class NMS")
     max_detections: PositiveCount = option(100, "detections kept for each image")

@@ -43,6 +43,11 @@ _DINO = {
     "stride": 8,
     "rois_per_image": 72,
     "foreground_share": 0.33,
+    "pool_size": 7,
+    "pool_samples": 1,
+    "pool_margin": 0.15,
+    "giou_weight": 2,
+    "repeat_crowded": True,
     "learning_rate": 7e-4,
 }
 

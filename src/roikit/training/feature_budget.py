@@ -25,7 +25,7 @@ def with_features_in_time(run: Run, all_data: RunData) -> Run:
     def is_late(views_done: int) -> bool:
         return views_done >= _MIN_IMAGES and run.clock.seconds() > deadline
 
-    if (views_done := features.fill_until(is_late)) is not None:
+    if (views_done := features.fill(run.group, is_late)) is not None:
         num_views, num_images = max(views_done // len(rows), 1), min(views_done, len(rows))
         settings = apply(settings, {"cached_views": num_views})
         if num_images < len(rows):

@@ -1,6 +1,7 @@
 """Frozen features, computed once for each whole image and resampled into each crop."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.utils.console import track
 from roikit.utils.threads import prefetch
+
+_SAMPLES_PER_TOKEN = 1.3  # along each side of a crop, so that resampling blurs the tokens little
+_PROBE_TOKENS = 16  # along each side of a blank image, which shows how large the maps are
 
 
 class View(NamedTuple):
@@ -38,37 +42,24 @@ class FeatureCache:
         self.includes_trunk = settings.model.backbone.is_trunk_frozen
         self._maps: dict[View, list[Tensor]] = {}
 
-    def fill(self, group: ProcessGroup) -> None:
-        """Compute the views that fit in `feature_cache_mb`, sharing the work among processes."""
-        views = [view for row in range(len(self._db)) for view in self._views_of(row)]
-        first_maps = self._compute(self._load(views[0]))
-        areas = np.array([np.prod(self._padded(view.size)) for view in views])
-        sizes = areas / areas[0] * sum(level.nbytes for level in first_maps)
-        count = np.searchsorted(sizes.cumsum(), self._settings.process.feature_cache_mb * 2**20)
-        others = views[1:count]
-        shard = others[group.shard(len(others))]
-        loaded = track(prefetch(self._load, shard, workers=1), "Computing features", len(shard))
-        other_maps = group.all_gather(map(self._compute, loaded))
-        self._maps = dict(zip(views[:count], [first_maps, *other_maps], strict=False))
+    def fill(
+        self, group: ProcessGroup, is_late: Callable[[int], bool] = lambda _: False
+    ) -> int | None:
+        """Compute every image's first view, then every second one, and so on, while they fit.
 
-    def fill_until(self, is_late: Callable[[int], bool]) -> int | None:
-        """Compute every image's first view, then every second one, and so on, in one process.
-
-        Returns how many were done if `is_late` of that number stopped it, and otherwise None.
+        The processes share the work. Returns how many views were done if `is_late` of that number
+        stopped it, which only a lone process may allow, and otherwise None.
         """
-        by_rank = itertools.zip_longest(*map(self._views_of, range(len(self._db))))
-        views = [view for same_rank in by_rank for view in same_rank if view]
-        free_bytes = self._settings.process.feature_cache_mb * 2**20
-        loaded = track(prefetch(self._load, views, workers=1), "Computing features", len(views))
-        for view, pixels in zip(views, loaded, strict=True):
-            if is_late(len(self._maps)):
-                return len(self._maps)
-            maps = self._compute(pixels)
-            free_bytes -= sum(level.nbytes for level in maps)
-            if free_bytes < 0:
+        views = self._views_that_fit()
+        shard = views[group.shard(len(views))]
+        loaded = track(prefetch(self._load, shard, workers=1), "Computing features", len(shard))
+        maps: list[list[Tensor]] = []
+        for pixels in loaded:
+            if is_late(len(maps)):
                 break
-            self._maps[view] = maps
-        return None
+            maps.append(self._compute(pixels))
+        self._maps = dict(zip(views, group.all_gather(maps), strict=False))
+        return len(maps) if len(maps) < len(shard) else None
 
     def for_images(self, db: RoiDB, settings: Settings) -> "FeatureCache":
         """A cache for some of these images, in any order, that has the maps computed so far."""
@@ -83,24 +74,38 @@ class FeatureCache:
             view = self._closest_view(plan)
             tokens, *stages = self._maps.get(view) or self._compute(self._load(view))
             # Tokens span the padded image from edge to edge.
-            points = self._view_points(plan, view, crop_size, backbone.stride, backbone.stride / 2)
+            points = self._view_points(plan, view, self._token_grid(crop_size))
             cells = points / self._padded(view.size) * tokens.shape[1::-1] - 0.5
             crops = [_sample_bilinear(tokens, cells)]
             # A ResNet's cells are centred on their first pixels, which matters once it is flipped.
             for stage, stride in zip(stages, backbone.stage_strides, strict=False):
-                points = self._view_points(plan, view, crop_size, stride, 0.5)
+                grid = [np.arange(0, side, stride) + 0.5 for side in self._padded(crop_size)]
+                points = self._view_points(plan, view, grid)
                 crops.append(_sample_bilinear(stage, (points - 0.5) / stride))
             per_image.append(crops)
         compute = self._predictor.compute
         levels = (torch.stack(crops).permute(0, 3, 1, 2) for crops in zip(*per_image, strict=True))
         return [level.to(compute.device, compute.dtype) for level in levels]
 
-    def _view_points(
-        self, plan: ImagePlan, view: View, crop_size: images.Size, stride: int, offset: float
-    ) -> np.ndarray:
-        """(h, w, 2) x, y in the view's pixels of a grid over the crop, which starts at `offset`."""
-        x, y = (np.arange(0, side, stride) + offset for side in self._padded(crop_size))
-        fractions = plan.transform.source_fractions(np.stack(np.meshgrid(x, y), axis=-1))
+    def _views_that_fit(self) -> list[View]:
+        """The views in order of rank, for as long as their maps fit in `feature_cache_mb`."""
+        by_rank = itertools.zip_longest(*map(self._views_of, range(len(self._db))))
+        views = [view for same_rank in by_rank for view in same_rank if view]
+        side = _PROBE_TOKENS * self._settings.model.backbone.token_stride
+        probe_maps = self._compute(np.zeros((side, side, 3), np.uint8))
+        pixel_bytes = sum(level.nbytes for level in probe_maps) / side**2
+        total_bytes = pixel_bytes * np.cumsum([np.prod(self._padded(view.size)) for view in views])
+        return views[: total_bytes.searchsorted(self._settings.process.feature_cache_mb * 2**20)]
+
+    def _token_grid(self, crop_size: images.Size) -> list[np.ndarray]:
+        """The x and the y of the centres of cells that span the padded crop."""
+        spacing = self._settings.model.backbone.token_stride / _SAMPLES_PER_TOKEN
+        axes = [(side, math.ceil(side / spacing)) for side in self._padded(crop_size)]
+        return [(np.arange(count) + 0.5) * side / count for side, count in axes]
+
+    def _view_points(self, plan: ImagePlan, view: View, grid: list[np.ndarray]) -> np.ndarray:
+        """(h, w, 2) x, y in the view's pixels of a `grid` of (w,) x and (h,) y on the crop."""
+        fractions = plan.transform.source_fractions(np.stack(np.meshgrid(*grid), axis=-1))
         if view.is_flipped:
             fractions[..., 0] = 1 - fractions[..., 0]
         return fractions * view.size

@@ -146,7 +146,8 @@ def _pool_rois(
     level = g.ReduceSum((sizes >= thresholds).to(np.int64), [1], keepdims=0) - 1
     pool = {"align": _roi_align, "max": _roi_pool, "crop": _crop_and_resize}[settings.pooling]
     by_level = [g.Compress(rois, g.Equal(level, index), axis=0) for index in range(len(strides))]
-    features = [pool(maps[k], by_level[k], stride, settings) for k, stride in enumerate(strides)]
+    regions = [_with_margin(level_rois, settings.pool_margin) for level_rois in by_level]
+    features = [pool(maps[k], regions[k], stride, settings) for k, stride in enumerate(strides)]
     return g.Concat(*by_level, axis=0), g.Concat(*features, axis=0)
 
 
@@ -219,6 +220,13 @@ def _decode(boxes: Value, deltas: Value, offset: float) -> Value:
     centre = boxes[:2] + sides * 0.5 + deltas[:2] * sides
     half = g.Exp(g.Min(deltas[2:], MAX_LOG_GROWTH)) * sides * 0.5
     return g.Concat(centre - half, centre + half + float(offset), axis=-1)
+
+
+def _with_margin(boxes: Value, share: float) -> Value:
+    if share == 0:
+        return boxes
+    margin = (boxes[2:] - boxes[:2]) * float(share)
+    return boxes.graph.Concat(boxes[:2] - margin, boxes[2:] + margin, axis=-1)
 
 
 def _extent(size: Value) -> Value:

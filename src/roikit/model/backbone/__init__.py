@@ -1,6 +1,5 @@
 """A trunk, perhaps a transformer, and a neck: from normalised images to feature levels."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from roikit.errors import SettingsError
@@ -23,19 +22,17 @@ class Backbone(nn.Module):
             self.transformer = Transformer(settings, inputs)
             in_channels.insert(0, self.transformer.channels)
         self.neck: nn.Module = nn.Identity()
-        self.channels = in_channels[0]
-        if settings.neck != "none":
-            neck = FeaturePyramid if settings.neck == "pyramid" else MergeNeck
-            self.neck, self.channels = neck(in_channels, settings.channels), settings.channels
+        if settings.neck == "pyramid":
+            self.neck = FeaturePyramid(in_channels, settings.channels)
+        elif settings.neck == "merge":
+            self.neck = MergeNeck(in_channels, settings.channels, bool(self.transformer))
+        self.channels = in_channels[0] if settings.neck == "none" else settings.channels
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The feature levels of (B, 3, H, W) images, finest first."""
         return self.neck(self.neck_inputs(images))
 
     def neck_inputs(self, images: Tensor) -> list[Tensor]:
-        """Any tokens, resampled to the finest stage's grid, then the stages, finest first."""
+        """Any map of tokens, then the trunk's stages, finest first."""
         stages = self.trunk(images)
-        if self.transformer is None:
-            return stages
-        tokens = F.interpolate(self.transformer(images), stages[0].shape[2:], mode="bilinear")
-        return [tokens, *stages]
+        return [self.transformer(images), *stages] if self.transformer else stages

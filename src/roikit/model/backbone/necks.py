@@ -13,15 +13,22 @@ _DOUBLED_TAPS = ((0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
 
 
 class MergeNeck(nn.Module):
-    """All stages summed into one map at the finest stride."""
+    """All stages summed into one map at the finest stride. A map of tokens may come before them."""
 
-    def __init__(self, in_channels: list[int], channels: int) -> None:
+    def __init__(self, in_channels: list[int], channels: int, has_tokens: bool = False) -> None:
         super().__init__()
+        self.has_tokens = has_tokens
         self.laterals = nn.ModuleList(_normed_conv(count, channels, 1) for count in in_channels)
         self.output = _normed_conv(channels, channels, 3)
 
-    def forward(self, stages: list[Tensor]) -> list[Tensor]:
-        merged = _top_down(self.laterals, stages)[0]
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        first_stage = int(self.has_tokens)
+        merged = _top_down(self.laterals[first_stage:], maps[first_stage:])[0]
+        if self.has_tokens:
+            # Tokens are wide and coarse, so projecting before upsampling saves most of the work.
+            projection, norm = self.laterals[0].children()
+            tokens = F.interpolate(projection(maps[0]), merged.shape[2:], mode="bilinear")
+            merged = merged + norm(tokens)
         return [F.relu(self.output(merged))]
 
 

@@ -29,6 +29,7 @@ class Transformer(nn.Module):
 
     vit: Any
     patch_size: int
+    blocks_read: list[int]
     channels: int
     pixel_scale: Tensor
     pixel_shift: Tensor
@@ -41,7 +42,9 @@ class Transformer(nn.Module):
         with refuse_on_error(name, "it is not a plain ViT that takes images of any size"):
             self.vit = timm.create_model(name, num_classes=0, dynamic_img_size=True).eval()
             self.patch_size = self.vit.patch_embed.patch_size[0]
-            self.channels = self.vit.embed_dim
+            depth = len(self.vit.blocks)
+            self.blocks_read = [(depth - 1) // 2] * settings.middle_tokens + [depth - 1]
+            self.channels = len(self.blocks_read) * self.vit.embed_dim
             self._tokens(torch.zeros(1, 3, 3 * self.patch_size, 5 * self.patch_size))
         self.requires_grad_(False)
 
@@ -63,8 +66,10 @@ class Transformer(nn.Module):
         return super().train(False)
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        (tokens,) = self.vit.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)
-        return tokens.contiguous(memory_format=torch.channels_last)
+        maps = self.vit.forward_intermediates(
+            pixels, self.blocks_read, norm=True, intermediates_only=True
+        )
+        return torch.cat(maps, dim=1).contiguous(memory_format=torch.channels_last)
 
     def load_pretrained(self, weights: Weights) -> None:
         """Load weights under timm's names, or DINOv2's as Hugging Face's transformers has them."""
