@@ -61,7 +61,8 @@ def test_a_checkpoint_resumes_to_the_same_model(stored, tmp_path, capsys):
 
 def test_settings_keep_every_value(stored):
     written = tomllib.loads((stored / "settings.toml").read_text())
-    del written["version"]
+    if written.pop("version") == 1:
+        written["refine_rois"] = False  # its preset has gained this, but the run had none
     assert json.loads(json.dumps(flat.user_settings(stored / "settings.toml", {}))) == written
 
 

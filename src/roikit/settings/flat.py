@@ -13,7 +13,9 @@ from roikit.settings.training import Budget, Settings
 from roikit.utils.files import StrPath, read_text
 from roikit.utils.outputs import write_text
 
-VERSION = 1
+VERSION = 2
+# What a file of each version implies, where presets have since come to say otherwise.
+_IMPLIED: dict[int, dict[str, Any]] = {1: {"refine_rois": False}, 2: {}}
 
 
 def flatten(settings: Any) -> dict[str, Any]:
@@ -47,12 +49,13 @@ def read_config(path: StrPath) -> dict[str, Any]:
     try:
         document = tomllib.loads(read_text(path))
         values = {name.replace("-", "_"): value for name, value in document.items()}
-        if values.pop("version", VERSION) != VERSION:
-            raise SettingsError(f"this roikit reads settings of version {VERSION}; upgrade it")
+        version = values.pop("version", VERSION)
+        if version not in range(1, VERSION + 1):
+            raise SettingsError(f"this roikit reads settings up to version {VERSION}; upgrade it")
         for name, value in values.items():
             if isinstance(value, dict):
                 raise SettingsError(f"settings have no sections; remove the line [{name}]")
-        return _validated(values)
+        return _validated(_IMPLIED[version] | values)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise DataError.of("bad-config", path, f"not valid TOML: {error}") from None
     except SettingsError as error:
