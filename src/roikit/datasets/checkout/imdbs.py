@@ -3,12 +3,12 @@
 import ast
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from roikit.datasets.checkout import python2
+from roikit.datasets.checkout import loader_code
 from roikit.datasets.checkout.symbols import Function, Instance, Scope, Unknown
 from roikit.datasets.checkout.values import Reader
 from roikit.datasets.classic import PASCAL_CLASSES
@@ -43,19 +43,12 @@ class coco(imdb):
 """,
 }
 _INDEX = "\0"  # stands for an image's id in the paths that are worked out
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOC_EVAL_POSITIONS = {
     "annopath": 1,
     "imagesetfile": 2,
     "ovthresh": 5,
     "use_07_metric": 6,
     "use_diff": 7,
-}
-# All the constants of the stock loaders. Any other is a sign of an edit.
-_STOCK_CONSTANTS = {
-    *(*_CORNERS, "object", "name", "bndbox", "difficult", "use_diff", "\n"),
-    *("r", "rb", "rt", "wb", "bytes"),
-    *("boxes", "gt_classes", "gt_overlaps", "gt_ishard", "flipped", "seg_areas", 0, 1, 4, None),
 }
 
 
@@ -174,7 +167,7 @@ class _Definer:
             found.use_diff = self._constant(config.get("use_diff"), bool)
         if lister := self._method("_load_image_set_index"):
             found.image_list = self._path(self._argument(lister, "open", 0))
-            self._look_for_edits(lister, _reworks_a_list)
+            self._look_for_edits(lister, loader_code.reworks_a_list)
             if found.image_list is None:
                 self._unfollowed.append(f"{_place(lister)}: how it lists the images")
         if loader:
@@ -185,20 +178,20 @@ class _Definer:
 
     def _kind(self, loader: Function | None) -> str:
         names = [cls.name for cls in self._instance.cls.lineage()]
-        if "coco" in names or (loader and "iscrowd" in _constants(loader.node)):
+        if "coco" in names or (loader and "iscrowd" in loader_code.constants(loader.node)):
             return "coco"
         if loader:
             reads_other = re.search(
                 r"(open|load|loadmat|loadtxt|read\w*)\(", ast.unparse(loader.node)
             )
             is_edited_voc = "pascal_voc" in names and not reads_other
-            return "voc" if _reads_corners(loader) or is_edited_voc else "other"
+            return "voc" if loader_code.reads_corners(loader) or is_edited_voc else "other"
         return "voc" if "pascal_voc" in names or not self._method("gt_roidb") else "other"
 
     def _label_loader(self) -> Function | None:
         """The method that reads one image's labels: copies of `pascal_voc` often rename it."""
         caller = self._method("gt_roidb")
-        called = [node.attr for node in _walk(caller) if isinstance(node, ast.Attribute)]
+        called = [node.attr for node in loader_code.walk(caller) if isinstance(node, ast.Attribute)]
         defined = [name for cls in self._instance.cls.lineage() for name in cls.scope.names]
         names = (name for name in (*called, *defined) if re.search("load.*(annot|label)", name))
         return next(filter(None, map(self._method, names)), None)
@@ -259,32 +252,22 @@ class _Definer:
                 self._unfollowed.append(f"{_place(scorer)}: the {name} that it gives voc_eval")
 
     def _read_loader(self, loader: Function, found: ImdbDefinition) -> None:
-        if not _reads_corners(loader):
+        if not loader_code.reads_corners(loader):
             self._unfollowed.append(f"{_place(loader)}: what it changes in the labels")
             return
         found.label_affixes = self._affixes(self._argument(loader, "parse", 0))
-        conditions = list(_conditions(loader))
-        if not _leaves_out_difficult(loader):
+        if not loader_code.leaves_out_difficult(loader):
             found.use_diff = True
-        elif "use_diff" not in _constants(loader.node):
+        elif "use_diff" not in loader_code.constants(loader.node):
             found.use_diff = False
-        handlers = [node for node in _walk(loader) if isinstance(node, ast.ExceptHandler)]
-        skips_on_error = any(isinstance(handler.body[-1], ast.Continue) for handler in handlers)
-        found.drops_other_classes = skips_on_error or any(map(_tests_for_a_class, conditions))
-        if "name" not in _constants(loader.node):
+        found.drops_other_classes = loader_code.drops_other_classes(loader)
+        if "name" not in loader_code.constants(loader.node):
             self._unfollowed.append(f"{_place(loader)}: its leaving out of the objects' names")
-        found.pixel_shifts = tuple(1 - _subtracted_from(corner, loader) for corner in _CORNERS)
+        found.pixel_shifts = loader_code.pixel_shifts(loader)
         self._look_for_edits(loader)
 
     def _look_for_edits(self, method: Function, *signs: Callable[[ast.AST], bool]) -> None:
-        """Note each line that has a constant or a condition that the stock method does not."""
-        nodes = _working_nodes(method.node)
-        lines = {node.lineno for node in nodes if any(sign(node) for sign in (_is_unusual, *signs))}
-        for test in _conditions(method):
-            is_stock = re.search(r"diff|len\(|exists\(", ast.unparse(test))
-            if not (is_stock or _tests_for_a_class(test)):
-                lines.add(test.lineno)
-        for line in sorted(lines):
+        for line in loader_code.edited_lines(method, *signs):
             self._unfollowed.append(f"{Unknown(method.scope.file, line)}: an edit to {method.name}")
 
     def _member(self, name: str) -> Any:
@@ -302,7 +285,7 @@ class _Definer:
     def _argument(self, method: Function, callee: str, *places: int | str) -> Any:
         """What `method` passes to a function, by position or by keyword."""
         scope: Scope = self._reader.variables(method, _INDEX)
-        for node in _walk(method):
+        for node in loader_code.walk(method):
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == callee:
                 given: dict[Any, ast.expr] = dict(enumerate(node.args))
                 given |= {keyword.arg: keyword.value for keyword in node.keywords}
@@ -329,108 +312,3 @@ class _Definer:
 
 def _place(method: Function) -> Unknown:
     return Unknown(method.scope.file, method.node.lineno)
-
-
-def _walk(method: Function | None) -> Iterator[ast.AST]:
-    yield from ast.walk(method.node) if method else ()
-
-
-def _constants(node: ast.AST) -> set[Any]:
-    return {child.value for child in ast.walk(node) if isinstance(child, ast.Constant)}
-
-
-def _reads_corners(loader: Function) -> bool:
-    return _constants(loader.node) >= set(_CORNERS)
-
-
-def _is_unusual(node: Any) -> bool:
-    """Whether this is unreadable, a constant that no stock loader has, or rescales a corner."""
-    match node:
-        case ast.Constant(str() as text) if "/" in text or re.search(r"\.(xml|txt|pkl)$", text):
-            return False
-        case ast.Constant(value):
-            return value not in _STOCK_CONSTANTS
-        case ast.Name(python2.UNREADABLE):
-            return True
-        case ast.BinOp(_, op) if not isinstance(op, ast.Sub):
-            return bool(_constants(node) & set(_CORNERS))
-    return False
-
-
-def _reworks_a_list(node: ast.AST) -> bool:
-    """Whether this takes some of a file's lines, or some of each line."""
-    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
-    selects = re.search(r"(split|splitext|basename|partition|replace|sample|choice|slice)$", called)
-    return isinstance(node, ast.Subscript) or bool(selects)
-
-
-def _leaves_out_difficult(loader: Function) -> bool:
-    """Whether the difficult flag, or a variable that holds it, decides which objects are read."""
-    words = {"difficult", "use_diff"}
-
-    def is_about_it(node: ast.AST) -> bool:
-        return not words.isdisjoint(re.findall(r"\w+", ast.unparse(node)))
-
-    tests: list[ast.expr] = []
-    for node in _working_nodes(loader.node):
-        match node:
-            case ast.Assign([ast.Name(name)], value) if is_about_it(value):
-                words.add(name)
-            case ast.comprehension(ifs=conditions):
-                tests += conditions
-            case ast.If(test) if re.search(r"continue|append|remove|xmin", ast.unparse(node)):
-                tests.append(test)
-    only_finds_the_tag = re.compile(r"\S+ (is|is not|==|!=) None")
-    return any(
-        is_about_it(test) and not only_finds_the_tag.fullmatch(ast.unparse(test)) for test in tests
-    )
-
-
-def _working_nodes(node: ast.AST) -> Iterator[Any]:
-    """The nodes under `node`, less those of docstrings, messages and paths."""
-    for child in ast.iter_child_nodes(node):
-        match child:
-            case ast.Assert() | ast.Raise() | ast.Expr(ast.Constant()):
-                pass
-            case ast.Call(ast.Name("print") | ast.Attribute(attr="join" | "format")):
-                pass
-            case _:
-                yield child
-                yield from _working_nodes(child)
-
-
-def _conditions(method: Function) -> Iterator[ast.expr]:
-    for node in _walk(method):
-        if isinstance(node, ast.If | ast.While | ast.IfExp):
-            yield node.test
-        elif isinstance(node, ast.comprehension):
-            yield from node.ifs
-
-
-def _tests_for_a_class(test: ast.expr) -> bool:
-    return bool(re.search(r" in self\._?class|_class_to_ind\.has_key", ast.unparse(test)))
-
-
-def _subtracted_from(corner: str, loader: Function) -> float:
-    """What the loader takes off a corner, or off the variable that holds it. The stock takes 1."""
-    holders = set[str]()
-    total: float = 0
-    for node in _walk(loader):
-        if isinstance(node, ast.Assign) and _constants(node.value) & set(_CORNERS) == {corner}:
-            holders.update(map(ast.unparse, node.targets))
-    for node in _walk(loader):
-        match node:
-            case ast.BinOp(
-                left, ast.Sub(), ast.Constant(int() | float() as amount)
-            ) | ast.AugAssign(left, ast.Sub(), ast.Constant(int() | float() as amount)) if (
-                _is_corner(left, corner, holders)
-            ):
-                total = max(total, amount)
-    return total
-
-
-def _is_corner(node: ast.expr, corner: str, holders: set[str]) -> bool:
-    if corner in _constants(node) or ast.unparse(node) in holders:
-        return True
-    # A loop over the tags' names reads all four in one expression.
-    return not holders and ".text" in ast.unparse(node)
