@@ -78,6 +78,22 @@ def test_the_giou_loss_adds_to_the_box_loss():
     assert losses == pytest.approx([5 / 4, 5 / 4 + 3 * (1 - 1 / 3)])
 
 
+@pytest.mark.parametrize(
+    ("shift", "lefts", "scores"), [(2, [4], [1 / 2]), (20, [40, 20], [1 / 2, 1 / 4])]
+)
+def test_refining_moves_a_box_twice_and_keeps_the_first_if_it_went_far(shift, lefts, scores):
+    network = small_network(refine_rois=True, class_specific_boxes=False).eval()
+    head = network.head.requires_grad_(False)
+    head.scores.weight.zero_()
+    head.deltas.weight.zero_()
+    head.scores.bias[2] = -99
+    head.deltas.bias[0] = shift / 20 / head.stds[0, 0]
+    with torch.no_grad():
+        (found,) = network.detect(noise(1), [(64, 96)], [torch.tensor([[0.0, 0, 20, 20]])])
+    assert found.boxes[:, 0].tolist() == pytest.approx(lefts)
+    assert found.scores.tolist() == pytest.approx(scores)
+
+
 def test_the_neck_takes_tokens_as_if_they_were_upsampled_first():
     torch.manual_seed(0)
     neck = necks.MergeNeck([12, 4], channels=16, has_tokens=True)

@@ -1,6 +1,7 @@
 """The second stage: it classifies each RoI and refines its box."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,15 @@ from roikit.targets.match import match
 from roikit.targets.sample import Quota, roi_sample_masks
 
 MIN_DETECTION_SIZE = 0.01
+UNREFINED_WEIGHT = 0.5  # of the first pass's scores, so that NMS prefers the second's boxes
+
+
+class _Candidates(NamedTuple):
+    """What the head makes of one image's RoIs."""
+
+    rois: Tensor  # (R, 4)
+    scores: Tensor  # (R, K)
+    deltas: Tensor  # (R, K, 4)
 
 
 class RoiHead(nn.Module):
@@ -99,20 +109,18 @@ class RoiHead(nn.Module):
     ) -> list[Detections]:
         """Each image's detections from its (r, 4) RoIs. `settings` replaces the head's limits."""
         settings = settings or self.settings
+        candidates, sizes = self._candidates(features, rois), features.image_sizes
         if settings.refine_rois:
-            rois = self._refine(features, rois)
-        outputs = self._forward_by_image(features, rois)
-        per_image = zip(rois, outputs, features.image_sizes, strict=True)
-        return [_postprocess(rois, *output, size, settings) for rois, output, size in per_image]
+            refined = self._candidates(features, list(map(_best_boxes, candidates, sizes)))
+            candidates = list(map(_with_unrefined, refined, candidates))
+        return [_postprocess(*image, settings) for image in zip(candidates, sizes, strict=True)]
 
-    def _refine(self, features: Features, rois: list[Tensor]) -> list[Tensor]:
-        """Each RoI moved onto the box that the head predicts for its likeliest class."""
-        refined, outputs = [], self._forward_by_image(features, rois)
-        per_image = zip(rois, outputs, features.image_sizes, strict=True)
-        for image_rois, (logits, deltas), (height, width) in per_image:
-            best_deltas = deltas[torch.arange(len(deltas)), logits[:, 1:].argmax(dim=1)]
-            refined.append(boxes.clip(boxes.decode(image_rois, best_deltas), width, height))
-        return refined
+    def _candidates(self, features: Features, rois: list[Tensor]) -> list[_Candidates]:
+        outputs = self._forward_by_image(features, rois)
+        return [
+            _Candidates(image_rois, logits.softmax(dim=1)[:, 1:], deltas)
+            for image_rois, (logits, deltas) in zip(rois, outputs, strict=True)
+        ]
 
     def _forward_by_image(
         self, features: Features, rois: list[Tensor]
@@ -146,12 +154,24 @@ class RoiHead(nn.Module):
         return losses.sum() / max(len(rois), 1)
 
 
+def _best_boxes(candidates: _Candidates, image_size: Sequence[int]) -> Tensor:
+    """(R, 4): each RoI moved onto the box that the head predicts for its likeliest class."""
+    (rois, scores, deltas), (height, width) = candidates, image_size
+    best_deltas = deltas[torch.arange(len(deltas)), scores.argmax(dim=1)]
+    return boxes.clip(boxes.decode(rois, best_deltas), width, height)
+
+
+def _with_unrefined(refined: _Candidates, unrefined: _Candidates) -> _Candidates:
+    """Both passes' candidates, since refining can draw two neighbours' RoIs onto one box."""
+    demoted = unrefined._replace(scores=UNREFINED_WEIGHT * unrefined.scores)
+    return _Candidates(*map(torch.cat, zip(refined, demoted, strict=True)))
+
+
 def _postprocess(
-    rois: Tensor, logits: Tensor, deltas: Tensor, image_size: Sequence[int], settings: HeadSettings
+    candidates: _Candidates, image_size: Sequence[int], settings: HeadSettings
 ) -> Detections:
     """One image's detections: thresholded, decoded, clipped and suppressed by class."""
-    height, width = image_size
-    class_scores = logits.softmax(dim=1)[:, 1:]
+    (rois, class_scores, deltas), (height, width) = candidates, image_size
     roi_index, labels = torch.where(class_scores > settings.score_floor)
     scores = class_scores[roi_index, labels]
     decoded = boxes.decode(rois[roi_index], deltas[roi_index, labels])

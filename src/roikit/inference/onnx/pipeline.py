@@ -12,7 +12,7 @@ from roikit.boxes import MAX_LOG_GROWTH
 from roikit.inference.onnx.graph import Value
 from roikit.model.faster_rcnn import FasterRCNN
 from roikit.model.pooling import min_roi_size, pooled_strides
-from roikit.model.roi_head import MIN_DETECTION_SIZE, RoiHead
+from roikit.model.roi_head import MIN_DETECTION_SIZE, UNREFINED_WEIGHT, RoiHead
 from roikit.settings.model import HeadSettings, InputSettings, RpnSettings
 
 SCORE_FLOOR = 0.01
@@ -70,7 +70,9 @@ def detect(image: Value, network: FasterRCNN) -> tuple[Value, Value, Value]:
         best_deltas = g.GatherND(deltas, g.ArgMax(scores, axis=1), batch_dims=1)
         refined = _clip(_decode(rois, best_deltas, 0), size)
         is_dummy = rois[:1] <= _DUMMY_ROI[0][0]
-        rois, scores, deltas = _run_head(network, maps, g.Where(is_dummy, rois, refined))
+        second_pass = _run_head(network, maps, g.Where(is_dummy, rois, refined))
+        both = zip(second_pass, (rois, scores * UNREFINED_WEIGHT, deltas), strict=True)
+        rois, scores, deltas = (g.Concat(*pair, axis=0) for pair in both)
     boxes, scores, labels = _postprocess(rois, scores, deltas, size, settings.head)
     return _clip(boxes * (_extent(original_size) / _extent(size)), original_size), scores, labels
 
