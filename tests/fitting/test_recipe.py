@@ -62,6 +62,13 @@ def test_middle_tokens_need_many_objects_and_many_steps():
     assert [model.backbone.middle_tokens for model in models] == [True, False, False]
 
 
+def test_large_objects_alone_get_no_margin_and_no_second_pass_unless_asked():
+    large = table([[(0, 0, 200, 200)]] * 50)
+    plans = planned(dataset(50)), planned(large), planned(large, refine_rois=True)
+    heads = [(plan.model.head.pool_margin, plan.model.head.refine_rois) for plan in plans]
+    assert heads == [(0.15, True), (0, False), (0, True)]
+
+
 def test_more_images_never_mean_training_on_fewer():
     sizes = (100, 400, 2000, 20_000)
     used = [planned(dataset(size), minutes=3).run.train_images or size for size in sizes]

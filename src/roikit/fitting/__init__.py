@@ -62,7 +62,7 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     def current() -> Settings:
         return apply(Settings(), values)
 
-    # Each rule sees what those before it have settled. Only two may override the preset.
+    # Each rule sees what those before it have settled. Those under `|=` override the preset.
     default_length = budget.default_length(db, current())
     values |= default_length
     if current().model.backbone.transformer:
@@ -74,7 +74,8 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     for rule in (geometry.crop, geometry.stride, geometry.anchors):
         values = rule(db, current()) | values
     values = budget.validation(db, current(), device) | values
-    values |= geometry.detection_limits(db, current()) | given
+    for rule in (geometry.head_context, geometry.detection_limits):
+        values |= rule(db, current()) | given
     return current()
 
 

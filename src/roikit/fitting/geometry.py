@@ -24,6 +24,7 @@ _WANTED_STEPS = 1500  # below this, more steps are worth more than more pixels
 # Training on crops costs the same at any image size, for as long as objects fit in them.
 _MIN_CROP, _LONG_OBJECT_PIXELS = 160, 96
 _PYRAMID_TOP_STRIDE = 64
+_AMPLE_CELLS = 8  # across an object, from which one pass over its own RoI places it well
 _LIMIT_PER_OBJECT = {"test_candidates": 32, "test_proposals": 4, "max_detections": 2}
 
 
@@ -125,6 +126,14 @@ def anchors(db: RoiDB, settings: Settings) -> dict[str, Any]:
         "anchor_sizes": np.geomspace(small, large, count).round(1),
         "anchor_ratios": ratios.round(2),
     }
+
+
+def head_context(db: RoiDB, settings: Settings) -> dict[str, Any]:
+    """No margin and no second pass if all objects are large: both would only merge neighbours."""
+    small, _ = _size_range(_input_sides(db, settings))
+    if small < _AMPLE_CELLS * settings.model.backbone.stride:
+        return {}
+    return {"pool_margin": 0.0, "refine_rois": False}
 
 
 def detection_limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
