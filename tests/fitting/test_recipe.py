@@ -69,6 +69,12 @@ def test_large_objects_alone_get_no_margin_and_no_second_pass_unless_asked():
     assert heads == [(0.15, True), (0, False), (0, True)]
 
 
+def test_a_few_images_keep_their_features_though_that_leaves_few_steps():
+    settings = planned(dataset(20), SLOW_LAPTOP, minutes=1)
+    assert (settings.run.preset, settings.run.train_images) == ("dino", 0)
+    assert 20 * costs.cached_view(dataset(20), settings)[0] > 0.15 * 48 * SLOW_LAPTOP.gflops
+
+
 def test_more_images_never_mean_training_on_fewer():
     sizes = (100, 400, 2000, 20_000)
     used = [planned(dataset(size), minutes=3).run.train_images or size for size in sizes]

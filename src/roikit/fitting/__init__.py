@@ -15,7 +15,6 @@ __all__ = ["choose_preset", "convolutional_preset", "describe", "object_sides", 
 
 # A run that sets one of these has a convolutional network in mind.
 _NETWORK_SETTINGS = ("trunk", "neck", "stride", "trunk_stride", "frozen_stride", "frozen_convs")
-_MIN_IMAGES = 24  # with features for fewer, `fast` on all the images is the better use of the time
 
 
 def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[str, str]:
@@ -39,7 +38,7 @@ def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[
 
     settings = resolve(db, {**given, "preset": "dino"}, device)
     if settings.run.cached_views:
-        is_affordable = not 0 < settings.run.train_images < min(len(db), _MIN_IMAGES)
+        is_affordable = not 0 < settings.run.train_images < min(len(db), transformer.MIN_IMAGES)
     else:
         is_affordable = device.is_gpu or bool(settings.budget.minutes)
     if not is_affordable:

@@ -34,6 +34,7 @@ _AMPLE_TRUNK_STEPS = 1500  # below this, more steps are worth more than a finer 
 _SATURATING_REPEATS = 12  # crops for each object, until which cheap frozen steps learn faster
 # In a short run, features give way to this many steps, but keep this share of the budget.
 _FROZEN_STEPS, _LEAST_SHARE = 800, 0.15
+MIN_IMAGES = 24  # with features for fewer, `fast` on all the images is the better use of the time
 _MANY_OBJECTS = 1000  # with fewer, more features or a wider head only overfit
 _MIDDLE_TOKEN_STEPS, _UNCACHED_STEPS, _MANY_STEPS = 1500, 3000, 6000
 _LARGE_BATCH_STEPS = 12_000
@@ -93,7 +94,8 @@ class _Planner:
             return uncached
         values = _FROZEN_TRUNK | self.resolutions[-1]
         count = self._affordable_images(values, costs.PREPARATION_SHARE)
-        return values | {"train_images": max(count, 1)}
+        count = max(count, self._essential_images(values), 1)
+        return values | {"train_images": count if count < self.num_images else 0}
 
     def settings(self, values: Mapping[str, Any]) -> Settings:
         """The settings with those of `values` that are open, and the crop that follows."""
@@ -116,7 +118,7 @@ class _Planner:
 
     def repeats(self, values: Mapping[str, Any]) -> float:
         """How many crops the run would take for each object."""
-        used = min(values.get("train_images", self.num_images) / self.num_images, 1)
+        used = values.get("train_images", 0) / self.num_images or 1
         return self.steps(values) * self.settings(values).batches.batch_size / (used * self.objects)
 
     def fits(self, values: Mapping[str, Any]) -> bool:
@@ -153,6 +155,12 @@ class _Planner:
 
     def _affordable_images(self, values: Mapping[str, Any], share: float) -> int:
         return int(self._affordable_views(values, share) / _views_cost(self.settings(values)))
+
+    def _essential_images(self, values: Mapping[str, Any]) -> int:
+        """How many of the first few images are affordable, if they need not give way to steps."""
+        settings = self.settings(values)
+        gflop = _views_cost(settings) * costs.cached_view(self.sample, settings)[0]
+        return min(int(costs.PREPARATION_SHARE * self.budget / gflop), MIN_IMAGES)
 
     def _with_extra_views(self, values: dict[str, Any]) -> dict[str, Any]:
         per_image = self._affordable_views(values, _MODEST_SHARE) / self.num_images
