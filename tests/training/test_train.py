@@ -210,7 +210,8 @@ def test_a_timing_within_noise_of_the_last_gives_the_same_plan(monkeypatch, tmp_
 @pytest.mark.parametrize(
     ("steps", "images", "said", "unsaid"),
     [
-        (8, 20, "warning: this run was too short to learn much; try --steps 32", "probably"),
+        (8, 20, "warning: this run was too short to learn much; try --steps 200 or", "probably"),
+        (100, 4000, "too short to learn much; try --steps 1000 or", "probably"),
         (300, 2000, "300 steps, 0.6 epochs\nwarning", "More labels"),
         (500, 20, "More time would probably help; try --steps 2000", "warning"),
         (5000, 20, "More labels would help, above all of a (20)", "More time"),

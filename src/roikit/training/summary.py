@@ -1,5 +1,7 @@
 """What a run says at its start and at its end."""
 
+import math
+
 import numpy as np
 
 from roikit import fitting
@@ -55,11 +57,14 @@ def _count(number: int, noun: str) -> str:
 def print_ending(run: Run) -> None:
     """Say how much the run has seen, and whether more time or more labels would help."""
     steps, data = run.state.step, run.data
-    epochs = steps * run.settings.batches.batch_size / len(data.train.db)
+    steps_per_epoch = len(data.train.db) / run.settings.batches.batch_size
+    epochs = steps / steps_per_epoch
     say(f"Finished after {steps} steps, {epochs:.3g} epochs")
     unit = next(unit for unit, limit in vars(run.settings.budget).items() if limit)
-    more = f"try --{unit} {4 * getattr(run.settings.budget, unit):g}"
-    if steps < FEW_STEPS or epochs < FEW_EPOCHS:
+    fewest_steps = max(FEW_STEPS, FEW_EPOCHS * steps_per_epoch)
+    factor = max(4, math.ceil(fewest_steps / max(steps, 1)))
+    more = f"try --{unit} {factor * getattr(run.settings.budget, unit):g}"
+    if steps < fewest_steps:
         warn(f"this run was too short to learn much; {more} or more")
     elif data.num_unused:
         say(f"{data.num_unused} images were left out; to use them, {more} with no train_images set")
