@@ -69,6 +69,13 @@ def test_large_objects_alone_get_no_margin_and_no_second_pass_unless_asked():
     assert heads == [(0.15, True), (0, False), (0, True)]
 
 
+def test_fast_makes_a_second_pass_only_where_objects_differ_in_size():
+    alike = table([[(0, 0, 30, 30), (0, 0, 50, 50)]] * 50)
+    plans = [planned(db, preset="fast") for db in (dataset(50), alike)]
+    assert [plan.model.head.refine_rois for plan in plans] == [True, False]
+    assert planned(alike, preset="dino").model.head.refine_rois
+
+
 def test_a_few_images_keep_their_features_though_that_leaves_few_steps():
     settings = planned(dataset(20), SLOW_LAPTOP, minutes=1)
     assert (settings.run.preset, settings.run.train_images) == ("dino", 0)

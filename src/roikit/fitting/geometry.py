@@ -129,11 +129,14 @@ def anchors(db: RoiDB, settings: Settings) -> dict[str, Any]:
 
 
 def head_context(db: RoiDB, settings: Settings) -> dict[str, Any]:
-    """No margin and no second pass if all objects are large: both would only merge neighbours."""
+    """No margin and no second pass where they would do more harm than good."""
+    backbone = settings.model.backbone
     small, _ = _size_range(_input_sides(db, settings))
-    if small < _AMPLE_CELLS * settings.model.backbone.stride:
-        return {}
-    return {"pool_margin": 0.0, "refine_rois": False}
+    if small >= _AMPLE_CELLS * backbone.stride:  # both would only merge neighbours
+        return {"pool_margin": 0.0, "refine_rois": False}
+    if not backbone.transformer and fits_smallest_crop(db, settings):
+        return {"refine_rois": False}  # objects alike in size are placed well in one pass
+    return {}
 
 
 def detection_limits(db: RoiDB, settings: Settings) -> dict[str, Any]:
