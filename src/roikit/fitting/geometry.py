@@ -134,7 +134,7 @@ def head_context(db: RoiDB, settings: Settings) -> dict[str, Any]:
     small, _ = _size_range(_input_sides(db, settings))
     if small >= _AMPLE_CELLS * backbone.stride:  # both would only merge neighbours
         return {"pool_margin": 0.0, "refine_rois": False}
-    if not backbone.transformer and fits_smallest_crop(db, settings):
+    if backbone.neck == "merge" and not backbone.transformer and fits_smallest_crop(db, settings):
         return {"refine_rois": False}  # objects alike in size are placed well in one pass
     return {}
 
