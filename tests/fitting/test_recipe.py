@@ -10,6 +10,7 @@ from roikit import fitting
 from roikit.fitting import costs
 from roikit.fitting.costs import Device
 from roikit.settings.flat import flatten
+from roikit.settings.presets import PRESETS
 from roikit.settings.training import ProcessSettings
 
 from support import table
@@ -74,6 +75,13 @@ def test_fast_makes_a_second_pass_only_where_objects_differ_in_size():
     plans = [planned(db, preset="fast") for db in (dataset(50), alike)]
     assert [plan.model.head.refine_rois for plan in plans] == [True, False]
     assert planned(alike, preset="dino").model.head.refine_rois
+
+
+@pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"fast", "dino"}))
+def test_the_other_presets_make_one_pass_unless_asked(preset):
+    db = dataset(50)
+    plans = planned(db, preset=preset), planned(db, preset=preset, refine_rois=True)
+    assert [plan.model.head.refine_rois for plan in plans] == [False, True]
 
 
 def test_a_few_images_keep_their_features_though_that_leaves_few_steps():
