@@ -43,7 +43,7 @@ def choose_preset(db: RoiDB, given: Mapping[str, Any], device: Device) -> tuple[
         is_affordable = device.is_gpu or bool(settings.budget.minutes)
     if not is_affordable:
         return "fast", "DINOv2 would be too slow on these images; --preset dino insists on it"
-    return "dino", "DINOv2 should learn the most here; --preset fast detects several times as fast"
+    return "dino", "DINOv2 should learn the most here; --preset fast detects faster"
 
 
 def convolutional_preset(device: Device) -> str:
