@@ -1,3 +1,5 @@
+import copy
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -9,13 +11,45 @@ from selenium import webdriver
 import roikit
 from roikit.cli import main, process
 from roikit.datasets.synthetic import write_shapes
+from roikit.inference.model_file import checksum
+from roikit.training.callbacks import metrics_file
 
 from support import TINY
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 process.keep_freed_memory()
+process.share_cores()  # for the processes that tests start
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime themselves
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch
+
+
+@pytest.fixture(autouse=True)
+def undrawn_curves(monkeypatch):
+    """Drawing is half of a tiny run. The runs that tests share, such as `tiny_run`, do draw."""
+    monkeypatch.setattr(metrics_file, "draw_curves", lambda _, path: path.touch())
+
+
+@pytest.fixture(scope="session")
+def traces():
+    return {}
+
+
+@pytest.fixture
+def shared_traces(traces, monkeypatch):
+    """Equal networks share their ONNX trace, which takes ten seconds."""
+    from roikit.inference.onnx import export, tracing
+
+    def trace(network):
+        weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+        if (key := (network.settings, checksum(weights))) not in traces:
+            traces[key] = tracing.trace(network)
+        return copy.deepcopy(traces[key])
+
+    monkeypatch.setattr(export, "trace", trace)
 
 
 @pytest.fixture(scope="session", autouse=True)

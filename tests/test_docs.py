@@ -1,3 +1,4 @@
+import argparse
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 import roikit
 from roikit import images
+from roikit.cli import flags
 from roikit.legacy import aliases, config
 from roikit.legacy.defaults import Flavour
 from roikit.settings.flat import flatten, overlay
@@ -38,7 +40,7 @@ def examples(page):
 
 
 @pytest.fixture
-def reader(shapes, tmp_path, monkeypatch, cli):
+def reader(shapes, tmp_path, monkeypatch, cli, shared_traces):
     """A working directory with the files that the pages speak of, where training is brief."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shapes, "my-data")
@@ -88,12 +90,13 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_every_common_setting_and_preset_is_named(cli):
+def test_the_manual_names_every_preset_and_exactly_the_settings_that_have_flags():
     named = set(re.findall(r"`([\w-]+)`", text_of("docs/settings.md")))
-    flags = re.findall(r"^  --([\w-]+)", cli("train", "--help")[1], re.M)
-    common = {flag.replace("-", "_") for flag in flags} & flatten(Settings()).keys()
-    assert len(common) > 30 and named >= {*common, *PRESETS}
-    assert {name for name in named if "_" in name} <= flatten(Settings()).keys()
+    parser = argparse.ArgumentParser(add_help=False)
+    flags.add_settings(parser, Settings())
+    with_flags = {action.dest for action in parser._actions}
+    assert named & flatten(Settings()).keys() == with_flags
+    assert named >= PRESETS.keys() and {name for name in named if "_" in name} <= with_flags
 
 
 def test_every_public_name_is_described():

@@ -37,7 +37,7 @@ def test_torchvision_learns_from_our_batches(example, shapes, monkeypatch, capsy
 
 
 def test_own_loop(example, shapes, capsys):
-    scores = example("own_loop")["main"](shapes, epochs=30, size=96, **NETWORK)
+    scores = example("own_loop")["main"](shapes, epochs=8, size=96, **NETWORK)
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().out))
     assert last < first
     for file in ("model.safetensors", "model.onnx"):

@@ -135,6 +135,7 @@ def test_a_model_without_a_checksum_is_refused_if_a_megabyte_is_zeroed(tmp_path)
     file = tmp_path / "model.safetensors"
     random_detector("fast", trunk="test_resnet", head_width=512).save(file)
     data = file.read_bytes().replace(b"checksum", b"whatever")
+    data = data.replace(rb"version\": 2", rb"version\": 1")  # of which the earliest had none
     file.write_bytes(data)
     assert roikit.Detector.load(file).classes == ("cat", "dog")
     file.write_bytes(data[: -(2**20) - 99] + bytes(2**20) + data[-99:])

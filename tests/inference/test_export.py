@@ -55,6 +55,7 @@ def noise(height, width):
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
 
 
+@pytest.mark.usefixtures("shared_traces")
 def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_path, cli):
     file = tmp_path / "model.onnx"
     assert cli("export", trained_run, "--out", file) == (0, f"{file}\n", "")
@@ -97,6 +98,7 @@ def test_a_trained_run_exports_and_runs_without_torch(trained_run, shapes, tmp_p
     assert b"site-packages" not in file.read_bytes()
 
 
+@pytest.mark.usefixtures("shared_traces")
 def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_path, cli):
     file = tmp_path / "int8.onnx"
     status, out, _ = cli("export", trained_run, "--out", file, "--int8", shapes)
@@ -119,8 +121,7 @@ def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_p
     [
         ("r18-fpn", SMALL_PYRAMID | {"anchor_spacing": "spread", "pool_aligned": False}),
         ("zf", {"decode_offset": 1}),
-        ("vgg-m", {"score_floor": 0.34}),
-        ("zf", {"pooling": "align", "align_points": "corners"}),
+        ("vgg-m", {"score_floor": 0.34, "pooling": "align", "align_points": "corners"}),
         ("mobile", {}),
         (
             "dino",
@@ -152,25 +153,23 @@ def test_other_networks_export(tmp_path, preset, changes):
 
 
 @pytest.mark.slow
-def test_images_with_no_detections_or_no_proposals_work(tmp_path):
-    detector = random_detector("fast", trunk="test_resnet", min_proposal_size=30)
-    detector.predictor.network.head.scores.bias.data[0] = 50
-    detector.export(tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for shape in ((60, 80), (1, 1), (1, 3000)):
-        outputs = session.run(None, {"image": noise(*shape)})
-        assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
+def test_an_export_scales_deep_pixels_keeps_class_thresholds_and_may_find_nothing(tmp_path):
+    changes = {"pixel_range": (100, 1200), "min_proposal_size": 30}
+    detector = random_detector("fast", trunk="test_resnet", **changes)
+    detector.min_score = {"cat": 0.25, "dog": 0.75}
+    detector.export(file := tmp_path / "model.onnx")
+    exported = Detector.load(file)
+    assert exported.min_score == detector.min_score
 
-
-@pytest.mark.slow
-def test_roikit_scales_and_resizes_for_an_export_as_for_its_model(tmp_path):
-    detector = random_detector("fast", trunk="test_resnet", pixel_range=(100, 1200))
-    detector.export(tmp_path / "model.onnx")
     Image.fromarray(noise(401, 533)[..., 0].astype(np.uint16) * 4).save(tmp_path / "deep.png")
-    expected = detector.predict(tmp_path / "deep.png", min_score=0.01)
-    actual = Detector.load(tmp_path / "model.onnx").predict(tmp_path / "deep.png", min_score=0.01)
+    expected, actual = (one.predict(tmp_path / "deep.png", 0.01) for one in (detector, exported))
     assert actual.scores == pytest.approx(expected.scores, abs=1e-4)
     assert actual.boxes[0] == pytest.approx(expected.boxes[0], abs=0.01)
+
+    session = onnxruntime.InferenceSession(file)
+    assert len(session.run(["scores"], {"image": noise(1, 1)})[0])
+    too_thin_for_proposals = session.run(None, {"image": noise(1, 3000)})
+    assert [output.shape for output in too_thin_for_proposals] == [(0, 4), (0,), (0,)]
 
 
 def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):
@@ -178,10 +177,10 @@ def test_a_network_that_onnx_cannot_hold_is_refused(tmp_path):
         def forward(self, stages):
             return stages if stages[0].sum() > 0 else [-stages[0]]
 
-    detector = random_detector("mobile")
+    detector = random_detector("fast", trunk="test_resnet")
     detector.predictor.network.backbone.trunk = torch.nn.Identity()
     detector.predictor.network.backbone.neck = Untraceable()
-    with pytest.raises(roikit.RoikitError, match="mobilenetv1_100 cannot be written as ONNX"):
+    with pytest.raises(roikit.RoikitError, match="test_resnet cannot be written as ONNX"):
         detector.export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

@@ -30,7 +30,7 @@ def noise(count):
 def test_the_rpn_at_sampled_anchors_equals_the_rpn_on_whole_maps():
     torch.manual_seed(0)
     maps = [torch.randn(2, 8, 5, 7), torch.randn(2, 8, 3, 4)]
-    rpn = Rpn(8, [8, 16], RpnSettings(anchor_sizes=(16, 32)))
+    rpn = Rpn(8, BackboneSettings(stride=8, trunk_stride=8), RpnSettings(anchor_sizes=(16, 32)))
     dense = [torch.cat(column, dim=1) for column in zip(*map(rpn, maps), strict=True)]
     anchors = torch.stack([torch.randperm(dense[0].shape[1]) for _ in range(2)])
     sparse = rpn.forward_at(Features(maps, [8, 16], (40, 56), SIZE), anchors)

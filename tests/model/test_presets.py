@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import timm
 import torch
@@ -12,6 +14,8 @@ from roikit.settings.model import HeadSettings
 from roikit.settings.presets import PRESETS, closest_preset, model_settings
 
 from support import records
+
+SAME_BUT_FOR_TRUNK = {"r50-fpn": "r18-fpn", "res101": "res50", "res152": "res50"}
 
 
 @pytest.mark.parametrize(
@@ -82,13 +86,24 @@ def test_crops_sample_both_ends_and_read_zero_off_the_map():
     assert pooled((0, 0, 49, 49), **crop | {"pool_samples": 2}).tolist() == [[12, 14], [32, 34]]
 
 
+@pytest.mark.parametrize(("name", "like"), SAME_BUT_FOR_TRUNK.items())
+def test_deeper_presets_differ_only_in_their_trunk(name, like):
+    assert PRESETS[name] == PRESETS[like] | {"trunk": PRESETS[name]["trunk"]}
+    depth = re.search(r"\d+", name)[0]
+    assert timm.get_pretrained_cfg(PRESETS[name]["trunk"]).architecture == f"resnet{depth}"
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name not in SAME_BUT_FOR_TRUNK])
 def test_every_preset_learns(shapes, tmp_path, preset):
     few = {"rois_per_image": 8, "train_proposals": 50, "batch_size": 1, "head_width": 64}
     small = {"scales": (96,), "anchor_sizes": (16, 20, 24, 32, 40), "warmup_steps": 0}
     # The head's loss also rises with the foreground that the RPN finds, soonest in these two.
     steps = 90 if preset in ("fast", "dino") else 30
+    if PRESETS[preset]["trunk"].startswith("resnet"):  # timm's own networks are not under test
+        small |= {"trunk": "test_resnet", "channels": 32}
+    if preset == "dino":
+        small |= {"transformer": "test_vit"}
     if preset == "r50-fpn-1x":  # its rate is for 16 images, and falls in proportion
         small |= {"learning_rate": 0.02 / 16}
     run = {"steps": steps, "validations": 0, "weights": "none", "clip_norm": 10}

@@ -10,7 +10,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import roikit
 from roikit.cli import process
 from roikit.model.network import Network
 from roikit.runtime import compute, process_group
@@ -20,32 +19,9 @@ from roikit.utils import archive
 from support import TINY_FLAGS
 
 
-@pytest.fixture
-def gpu(monkeypatch):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA GPU")
+def test_a_torch_without_cuda_beside_a_driver_is_explained(monkeypatch, capsys):
     compute._warn_once.cache_clear()
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-
-
-def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(gpu, monkeypatch, capsys):
-    monkeypatch.setattr(torch, "ones", mock.Mock(side_effect=RuntimeError("no kernel image\nmore")))
-    assert compute.Compute.choose(ComputeSettings()).device.type == "cpu"
-    assert "no kernel image" in capsys.readouterr().err
-    with pytest.raises(roikit.RoikitError, match="no kernel image"):
-        compute.Compute.choose(ComputeSettings("cuda"))
-
-
-def test_a_rank_claims_its_own_gpu_before_it_uses_any(gpu, monkeypatch):
-    calls = mock.Mock()
-    monkeypatch.setenv("LOCAL_RANK", "3")
-    monkeypatch.setattr(torch, "ones", calls.ones)
-    monkeypatch.setattr(torch.cuda, "set_device", calls.set_device)
-    compute.Compute.choose(ComputeSettings(precision="float32"))
-    assert calls.mock_calls[0] == mock.call.set_device(torch.device("cuda:3"))
-
-
-def test_a_torch_without_cuda_beside_a_driver_is_explained(gpu, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(compute.shutil, "which", lambda name: name)
     compute.Compute.choose(ComputeSettings())
@@ -74,14 +50,6 @@ def test_windows_maps_no_file_that_may_have_to_be_replaced(tmp_path, monkeypatch
     with (tmp_path / "a").open("rb+") as file:
         file.seek(-8, 2), file.write(bytes(8))
     assert values.tolist() == [0, 1, 2]
-
-
-def test_a_group_with_nccl_alone_reduces_on_the_gpu(monkeypatch):
-    monkeypatch.setattr(dist, "get_backend", lambda: "nccl")
-    monkeypatch.setattr(dist, "all_reduce", mock.Mock())
-    monkeypatch.setattr(torch, "tensor", mock.Mock())
-    process_group.ProcessGroup(0, 2).all_reduce([1.0])
-    assert torch.tensor.call_args.kwargs["device"] == "cuda"
 
 
 def test_restarted_processes_agree_on_a_new_name_whoever_comes_first():

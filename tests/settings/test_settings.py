@@ -40,9 +40,10 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, text, cause):
         user_settings(write_text(tmp_path / "c.toml", text), {})
 
 
-def test_a_typed_config_of_an_earlier_release_still_reads(tmp_path):
-    config = write_text(tmp_path / "c.toml", "hold-back = 0.2")
+def test_a_typed_config_of_an_earlier_release_still_reads(tmp_path, capsys):
+    config = write_text(tmp_path / "c.toml", "hold-back = 0.2\nrpn_deviation = 0.5")
     assert user_settings(config, {}) == {"val_fraction": 0.2}
+    assert "rpn_deviation is no longer a setting" in capsys.readouterr().err
 
 
 def test_a_stride_keeps_the_preset_and_a_trunk_says_why_it_does_not():

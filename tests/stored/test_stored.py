@@ -77,7 +77,7 @@ def test_a_checkpoint_resumes_with_all_its_state(stored, tmp_path, capsys, monke
     assert records(tmp_path)[-1]["step"] > 4
 
 
-def test_settings_keep_every_value(stored):
+def test_settings_keep_every_value(stored, capsys):
     written = tomllib.loads((stored / "settings.toml").read_text())
     # Presets and recipes have gained these, but the runs had none of them.
     if (version := written.pop("version")) < 2:
@@ -85,10 +85,12 @@ def test_settings_keep_every_value(stored):
     if version < 3:
         written |= {"zoom": 1, "mosaic": 0, "colour": 0, "transformer_rate": 0}
         written |= {"average_weights": False, "images_per_minute": 0, "antialias_positions": True}
-    renamed = {"anchor_claims": "anchors_per_object", "rpn_deviation": "rpn_init_std"}
-    renamed |= {"handed_on_proposals": "stage_proposals", "hold_back": "val_fraction"}
+    for name, constant in {"rpn_deviation": 0.06, "handed_on_proposals": 500}.items():
+        assert written.pop(name, constant) == constant
+    renamed = {"anchor_claims": "anchors_per_object", "hold_back": "val_fraction"}
     written = {renamed.get(name, name): value for name, value in written.items()}
     assert json.loads(json.dumps(flat.user_settings(stored / "settings.toml", {}))) == written
+    assert capsys.readouterr().err == ""
 
 
 def test_proposals_keep_their_boxes_and_matches(stored):

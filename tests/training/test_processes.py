@@ -4,36 +4,35 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import roikit
 
+import forked
 from support import TINY, TINY_DINO, TINY_FLAGS, as_flags, records, tensors, write_voc
 
-SPY = Path(__file__).with_name("spy.py")
 DINO = TINY_DINO | {"feature_dropout": 0.2, "cached_views": 1}
-ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
 
 
-def launch(folder, processes, *arguments, program=(SPY,), **environment):
-    torchrun = ["-m", "torch.distributed.run", *ON_LOOPBACK, f"--nproc-per-node={processes}"]
-    torchrun += ["--max-restarts=1"] if environment else []
-    command = [sys.executable, *(torchrun if processes > 1 else []), *program, *map(str, arguments)]
-    folder.mkdir(exist_ok=True)
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=os.environ | loopback | environment,
-        capture_output=True,
-        text=True,
-        timeout=240,
-    )
-    assert done.returncode == 0, done.stderr
-    return done
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def launch(folder, count, *arguments):
+    """The stdout and stderr of a command in `count` processes, set up as by torchrun."""
+    group = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    ranks = [
+        forked.start(folder, *arguments, RANK=str(rank), **group, **LOOPBACK)
+        for rank in range(count)
+    ]
+    statuses = set(map(forked.exit_status, ranks))
+    out, err = ((folder / name).read_text() for name in ("stdout", "stderr"))
+    assert statuses == {0}, err
+    return out, err
 
 
 def seen(folder):
@@ -65,8 +64,8 @@ def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser, 
     command += ["--learning-rate", 1] if optimiser == "sgd" else []
     one, two = tmp_path / "one", tmp_path / "two"
     launch(one, 1, *command)
-    done = launch(two, 2, *command, "--accumulate", 2)
-    assert (done.stdout.count("model.safetensors"), done.stderr.count("Training on")) == (1, 1)
+    out, err = launch(two, 2, *command, "--accumulate", 2)
+    assert (out.count("model.safetensors"), err.count("Training on")) == (1, 1)
     assert len(seen(one)) == 24
     assert seen(one) == seen(two)
     assert " 0 " in (two / "seen-0.txt").read_text()  # a process had only background
@@ -77,38 +76,22 @@ def test_two_processes_see_and_learn_what_one_does(shapes, tmp_path, optimiser, 
 @pytest.mark.slow
 def test_sharded_evaluation_gives_the_same_figures(tiny_run, shapes, tmp_path):
     command = ["evaluate", tiny_run, shapes, "--split", "train", "--json", "--precision", "float32"]
-    one, three = (
-        json.loads(launch(tmp_path, count, *command, program=("-m", "roikit")).stdout)
-        for count in (1, 3)
-    )
+    one, three = (json.loads(launch(tmp_path / str(n), n, *command)[0]) for n in (1, 3))
     assert (one["images"], one["ap50"] > 0) == (20, True)
     assert three["ap50"] == pytest.approx(one["ap50"], abs=1e-9)
     assert three["classes"]["star"]["detections"] == one["classes"]["star"]["detections"]
 
 
 @pytest.mark.slow
-def test_a_restart_resumes_and_so_does_another_number_of_processes(shapes, tmp_path):
-    command = ["train", shapes, *TINY_FLAGS, "--steps", 12, "--checkpoint-every", 2]
-    command += ["--scheme", "alternating"]
-    done = launch(tmp_path, 2, *command, DIE_AT="5")
-    run = tmp_path / "runs" / shapes.name
-    assert "resumes after step 4" in done.stderr
-    assert records(run)[-1]["step"] == 12
-
-    (run / "checkpoints/step-00000012.safetensors").unlink()
-    assert "resumes after step 10" in launch(tmp_path, 1, *command, "--resume").stderr
-    assert records(run)[-1]["step"] == 12
-
-
-@pytest.mark.slow
-def test_two_agents_resume_together_after_one_s_process_dies(shapes, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def test_two_agents_resume_after_a_death_and_so_does_one_process(shapes, tmp_path, cli):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
-    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", ON_LOOPBACK[-1]]
-    train = ["train", shapes, *TINY_FLAGS, "--steps", 8, "--checkpoint-every", 2, "--out", "run"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "DIE_AT": "5"}
-    command = list(map(str, [*torchrun, SPY, *train]))
+    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
+    torchrun += ["--local-addr=127.0.0.1", forked.__file__]
+    run = tmp_path / "run"
+    train = ["train", shapes, *TINY_FLAGS, "--steps", 12, "--checkpoint-every", 2, "--out", run]
+    train += ["--scheme", "alternating"]
+    environment = os.environ | LOOPBACK | {"DIE_AT": "5"}
+    command = list(map(str, torchrun + train))
     agents = [subprocess.Popen(command, cwd=tmp_path, env=environment) for _ in range(2)]
     try:
         assert [agent.wait(timeout=240) for agent in agents] == [0, 0]
@@ -116,4 +99,8 @@ def test_two_agents_resume_together_after_one_s_process_dies(shapes, tmp_path):
         for agent in agents:
             agent.terminate()
     steps = [int(line.split()[0]) for line in (tmp_path / "seen-1.txt").read_text().splitlines()]
-    assert steps[::2] == [0, 1, 2, 3, 4, 4, 5, 6, 7]
+    assert steps[::2] == [*range(5), *range(4, 12)]
+
+    (run / "checkpoints/step-00000012.safetensors").unlink()
+    assert "resumes after step 10" in cli(*train, "--resume")[2]
+    assert records(run)[-1]["step"] == 12

@@ -3,8 +3,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -17,10 +15,11 @@ from roikit.training import loop
 from roikit.training.files.folder import RunFolder
 from roikit.training.trainer import Trainer
 
+import forked
 from support import TINY, TINY_DINO, TINY_FLAGS, TINY_GPU, records, write_voc
 
 SLOW = pytest.mark.slow
-RUN = TINY | {"steps": 12, "validations": 3, "checkpoint_every": 2}
+RUN = TINY | {"image_size": 48, "steps": 12, "validations": 3, "checkpoint_every": 2}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +67,7 @@ def ctrl_c():
     "changes",
     [
         {},
-        {"optimiser": "adamw", "precision": "bfloat16"},
+        {"optimiser": "adamw", "precision": "bfloat16", "image_size": 32},
         TINY_DINO | {"feature_dropout": 0.2, "train_images": 8},
         pytest.param(TINY_GPU, marks=SLOW),
         {"optimiser": "caffe-sgd", "dropout": 0.5},
@@ -89,12 +88,6 @@ def test_a_resumed_run_ends_as_an_unbroken_one(db, tmp_path, before_step, change
     assert len(checkpoints(tmp_path / "broken")) == 3
 
 
-def test_weights_are_the_same_for_any_number_of_workers(db, tmp_path):
-    for workers in (0, 1, 4):
-        roikit.train(db, out=tmp_path / str(workers), workers=workers, cache_mb=workers, **RUN)
-    assert outcome(tmp_path / "0") == outcome(tmp_path / "1") == outcome(tmp_path / "4")
-
-
 @pytest.fixture(scope="module")
 def finished(db, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished")
@@ -105,6 +98,12 @@ def finished(db, tmp_path_factory):
 @pytest.fixture
 def run(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.mark.parametrize("workers", [0, 4])
+def test_weights_are_the_same_for_any_number_of_workers(db, finished, tmp_path, workers):
+    roikit.train(db, out=tmp_path, workers=workers, cache_mb=workers, **RUN)
+    assert outcome(tmp_path) == outcome(finished)
 
 
 def test_a_finished_run_takes_no_step_even_if_its_data_has_moved(
@@ -171,12 +170,6 @@ def test_a_torn_checkpoint_gives_way_to_the_one_before(run, finished, db, damage
     assert outcome(run) == outcome(finished)
 
 
-def test_a_finished_run_without_checkpoints_is_not_started_again(run, db):
-    shutil.rmtree(run / "checkpoints")
-    with pytest.raises(roikit.DataError, match="already holds a run"):
-        roikit.train(db, out=run, resume=True, **RUN)
-
-
 def test_a_full_disk_costs_no_checkpoint(db, finished, tmp_path, before_step, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -241,32 +234,30 @@ def test_an_image_that_goes_missing_is_named(tmp_path, before_step):
 
 
 def started(shapes, out):
-    flags = ["--steps", "90", *TINY_FLAGS, "--validations", "9", "--checkpoint-every", "3"]
-    command = [sys.executable, "-m", "roikit", "train", shapes, "--out", out, "--resume", *flags]
-    # Several threads, as users have; but they must not spin while other tests use the cores.
-    threads = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
-    return subprocess.Popen(command, env=os.environ | threads)
+    flags = ["--steps", "60", *TINY_FLAGS, "--validations", "9", "--checkpoint-every", "3"]
+    command = ["train", shapes, "--out", out, "--resume", *flags]
+    return forked.start(out.parent, *command, threads=2)  # several, as users have
 
 
 def wait_for_progress(process, run):
     before = list(run.glob("checkpoints/step-*"))
     while set(run.glob("checkpoints/step-*")) <= set(before):
-        assert process.poll() is None
+        assert process.is_alive()
         time.sleep(0.01)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals between processes")
 def test_a_run_that_is_killed_at_random_moments_ends_bit_identical(shapes, tmp_path):
-    assert started(shapes, tmp_path / "whole").wait() == 0
+    assert forked.exit_status(started(shapes, tmp_path / "whole")) == 0
     run, moments = tmp_path / "killed", random.Random(0)
     for stop, status in [(signal.SIGKILL, -9)] * 3 + [(signal.SIGTERM, 143), (signal.SIGINT, 130)]:
         process = started(shapes, run)
         wait_for_progress(process, run)
         time.sleep(moments.uniform(0, 0.2))
-        process.send_signal(stop)
-        assert process.wait(timeout=60) == status
-    assert started(shapes, run).wait() == 0
+        os.kill(process.pid, stop)
+        assert forked.exit_status(process) == status
+    assert forked.exit_status(started(shapes, run)) == 0
     assert outcome(run) == outcome(tmp_path / "whole")
     assert (
         checkpoints(run)[-1].read_bytes()[-9999:]

@@ -6,7 +6,7 @@ import torch
 import roikit
 from roikit.datasets.synthetic import write_shapes
 
-from support import TINY, TINY_FLAGS, records, tensors
+from support import TINY, TINY_FLAGS, tensors
 
 
 def changed(before, after):
@@ -79,17 +79,16 @@ def test_schemes_that_cannot_run_are_bad_usage(shapes, tmp_path, cli, flags):
 def test_every_scheme_learns(tmp_path):
     write_shapes(tmp_path / "data", {"train": 100, "test": 16})
     train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
-    usual = {"preset": "fast", "image_size": 128, "validations": 1}
-    roikit.train(train, test, tmp_path / "rpn", scheme="rpn", steps=60, **usual)
-    assert records(tmp_path / "rpn")[-1]["validation"]["recall50"] > 0.95
-
+    usual = {"preset": "fast", "image_size": 96, "scales": (96,), "crop": 0, "validations": 0}
+    usual |= {"stride": 8, "trunk_stride": 8, "rois_per_image": 24, "head_width": 128}
     alternating = roikit.train(
-        train, test, tmp_path / "alt", scheme="alternating", steps=300, **usual
+        train, None, tmp_path / "alt", scheme="alternating", steps=140, **usual
     )
     assert roikit.evaluate(alternating, test).ap50 > 0.8
-
+    # The first stage is the scheme `rpn`.
     stored = train.with_proposals(tmp_path / "alt/stage-1-proposals.safetensors")
+    assert roikit.proposal_recall(stored, limit=100)["all"][0.5] > 0.95
     fast = roikit.train(
-        stored, test, tmp_path / "fast", steps=150, normalise_targets="empirical", **usual
+        stored, None, tmp_path / "fast", steps=60, normalise_targets="empirical", **usual
     )
     assert roikit.evaluate(fast, test).ap50 > 0.8

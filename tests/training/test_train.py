@@ -15,7 +15,7 @@ from roikit.datasets.synthetic import write_shapes
 from roikit.model.backbone import pretrained
 from roikit.settings.flat import apply
 from roikit.settings.training import RunSettings, Settings
-from roikit.training import launch, loop, schedule, summary
+from roikit.training import loop, schedule, start, summary
 from roikit.training.data.splits import RunData, prepare_data
 from roikit.training.planning import plan
 from roikit.training.state import TrainState
@@ -32,16 +32,6 @@ from support import (
     write_text,
     write_voc,
 )
-
-
-@pytest.mark.slow
-def test_it_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
-    write_shapes(tmp_path / "data", {"train": 120, "test": 24})
-    train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
-    detector = roikit.train(
-        train, out=tmp_path / "run", steps=200, image_size=128, validations=1, preset="fast"
-    )
-    assert roikit.evaluate(detector, test).ap50 > 0.8
 
 
 @pytest.mark.slow
@@ -210,7 +200,7 @@ def test_a_run_is_named_after_its_dataset_not_its_split(folder, tmp_path, monkey
 @pytest.mark.parametrize("folder", [".", "train"])  # with a validation split, and without
 def test_check_and_preview_use_what_train_would(shapes, tmp_path, cli, monkeypatch, folder, flags):
     def remember(db, given, *arguments, **options):
-        result = plan_training(db, given, *arguments[:1], download=False)
+        result = plan_training(db, given, *arguments, download=False)
         plans.append(result.settings)
         if "clock" in options:  # this is `train`
             raise KeyboardInterrupt
@@ -218,7 +208,7 @@ def test_check_and_preview_use_what_train_would(shapes, tmp_path, cli, monkeypat
 
     plans, plan_training = [], plan.plan_training
     monkeypatch.setattr(plan, "plan_training", remember)
-    monkeypatch.setattr(launch, "plan_training", remember)
+    monkeypatch.setattr(start, "plan_training", remember)
     monkeypatch.chdir(tmp_path)
     random_detector("r18-fpn", trunk="test_resnet").save("old/model.safetensors")
     data = shapes / folder

@@ -90,7 +90,7 @@ def _gradient_histograms(crops: np.ndarray) -> np.ndarray:
     """(M, 128) unit vectors of how much each cell's edges run in each direction, as in HOG."""
     dy, dx = np.gradient(crops, axis=(1, 2))
     angles = np.arctan2(dy, dx)[..., None] - np.arange(_ORIENTATIONS) * np.pi / _ORIENTATIONS
-    votes = np.hypot(dy, dx)[..., None] * np.cos(angles) ** 8
+    votes = np.hypot(dy, dx)[..., None] * ((np.cos(angles) ** 2) ** 2) ** 2  # faster than ** 8
     side = _CROP_SIDE // _CELLS
     cells = votes.reshape(-1, _CELLS, side, _CELLS, side, _ORIENTATIONS).sum(axis=(2, 4))
     histograms = np.sqrt(cells.reshape(-1, _CELLS**2 * _ORIENTATIONS))

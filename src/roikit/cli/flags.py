@@ -66,7 +66,7 @@ def add_settings(parser: argparse.ArgumentParser, settings: Any) -> None:
     for title, section in _leaf_sections(settings):
         group = parser.add_argument_group(title)
         for setting in fields(section):
-            if setting.name not in added:
+            if setting.name not in added and "internal" not in setting.metadata:
                 added.add(setting.name)
                 flag = "--" + setting.name.replace("_", "-")
                 group.add_argument(flag, default=argparse.SUPPRESS, **_argparse_kwargs(setting))

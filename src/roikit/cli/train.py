@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
     sources = TrainingSources(args.data, args.split, args.val, args.val_split)
     images = sources.load(apply(Settings(), given).source)
 
-    from roikit.training.launch import TrainRequest, run_training
+    from roikit.training.launch import run_training
+    from roikit.training.planning.request import TrainRequest
 
     name = Path(os.path.abspath(args.data[0])).stem
     request = TrainRequest(images, given, args.out, name, sources=sources)

@@ -53,18 +53,29 @@ def convolutional_preset(device: Device) -> str:
     return "r50-fpn" if device.is_gpu else "fast"
 
 
-def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -> Settings:
-    """The preset, then the `given` values, then a fitted value for whatever both leave open."""
-    device = device or Device()
-    given = _without_nones(given)
+def resolve(
+    db: RoiDB, given: Mapping[str, Any], device: Device | None = None, num_val_images: int = 0
+) -> Settings:
+    """A run's final settings: the preset's, then those `given`, and fitted values for the rest."""
+    device, given = device or Device(), _without_nones(given)
     if given.get("weights") == "none":  # random weights are not worth freezing
         given = {"frozen_stride": 0, "frozen_convs": 0, **given}
     values = overlay(preset(given.get("preset") or "fast"), given)
-    if values["preset"] == BASELINE:
-        has_own_anchors = given.keys() & {"anchor_sizes", "anchor_ratios"}
-        fallbacks: dict[str, Any] = {"base_anchors": ()} if has_own_anchors else {}
-        fallbacks |= {"scales": (given["image_size"],)} if "image_size" in given else {}
-        return apply(Settings(), values | fallbacks | given)
+    if values["preset"] == BASELINE:  # nothing is fitted, but given sizes replace its own
+        values |= {"base_anchors": ()} if given.keys() & {"anchor_sizes", "anchor_ratios"} else {}
+        values |= {"scales": (given["image_size"],)} if "image_size" in given else {}
+    else:
+        values = _fitted_to_data(db, values, given, device)
+    settings = apply(Settings(), values | given)
+    for_device = budget.validation(settings, device, num_val_images)
+    for_device["batch_size"] = max(settings.batches.batch_size, device.processes)
+    return apply(settings, for_device | given)
+
+
+def _fitted_to_data(
+    db: RoiDB, values: dict[str, Any], given: Mapping[str, Any], device: Device
+) -> dict[str, Any]:
+    """`values` with a recipe, a length, and the sizes that suit the objects."""
 
     def current() -> Settings:
         return apply(Settings(), values)
@@ -72,7 +83,7 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     # Each rule sees what those before it have settled. Those under `|=` override the preset.
     if current().model.backbone.transformer:
         if current().run.scheme == "fast-rcnn":
-            given = WHOLE_IMAGES | given
+            given = {**WHOLE_IMAGES, **given}
         name = recipes.choose(db, current(), given, device) or recipes.cheapest(current())
         values |= recipes.values(name, db, current(), given, device)
     values |= budget.default_length(db, current())
@@ -84,8 +95,8 @@ def resolve(db: RoiDB, given: Mapping[str, Any], device: Device | None = None) -
     for rule in (geometry.crop, geometry.stride, geometry.anchors):
         values = rule(db, current()) | values
     for rule in (geometry.head_context, geometry.detection_limits):
-        values |= rule(db, current()) | given
-    return current()
+        values |= rule(db, current())
+    return values
 
 
 def describe(settings: Settings) -> str:

@@ -20,6 +20,7 @@ class Device(NamedTuple):
 
     is_gpu: bool = False
     speed: float = 1.0  # of a CPU, as a multiple of two cores in float32
+    processes: int = 1
 
 
 def standard_minutes(db: RoiDB, settings: Settings, device: Device) -> float:

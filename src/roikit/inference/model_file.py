@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -21,7 +22,6 @@ from roikit.utils.files import StrPath, check_not_zeroed
 from roikit.utils.outputs import Kind, atomic_write
 
 VERSION = 2
-_SETTINGS_VERSIONS = {1: 2, 2: 3}  # by the model's version
 FILE_NAME = "model.safetensors"
 
 _UNTRAINED_MESSAGES = {
@@ -71,9 +71,9 @@ class Model:
     def load(cls, path: StrPath, backbone: nn.Module | None = None) -> "Model":
         """Read a model file, or the run folder that holds one. `backbone` is a user's trunk."""
         file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        metadata = read_metadata(file, "model", VERSION)
+        metadata = _migrated(read_metadata(file, "model", VERSION))
         tensors = safetensors.torch.load(file.read_bytes())  # Windows cannot replace a mapped file
-        if "checksum" not in metadata:  # as in the first release's files
+        if metadata["checksum"] is None:
             check_not_zeroed(file)
         elif checksum(tensors) != metadata["checksum"]:
             raise DataError.of("bad-file", file, "the model is damaged: its checksum is wrong")
@@ -82,15 +82,13 @@ class Model:
                 name: tensors.pop(f"provenance.{key}").numpy()
                 for name, key in DIGEST_FIELDS.items()
             }
-            provenance = Provenance(**metadata.get("provenance", {}) | digests)
-            values = migrated(metadata["settings"], _SETTINGS_VERSIONS[metadata["version"]])
-            known = {*flatten(ModelSettings()), *metadata["settings"]} & values.keys()
-            settings = apply(ModelSettings(), {name: values[name] for name in known})
+            provenance = Provenance(**metadata["provenance"] | digests)
+            settings = apply(ModelSettings(), metadata["settings"])
             with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
                 network = Network(settings, len(metadata["classes"]), custom_trunk=backbone)
             network.load_state_dict(tensors)
             classes, trained = tuple(metadata["classes"]), tuple(metadata["trained"])
-            by_class = metadata.get("class_min_scores", {})
+            by_class = metadata["class_min_scores"]
             return cls(network, classes, metadata["min_score"], provenance, trained, by_class)
         except BackboneError as error:
             raise DataError.of("bad-file", file, str(error)) from None
@@ -98,6 +96,16 @@ class Model:
             cause = "is damaged, or comes from a newer roikit"
             message = f"the model {cause if backbone is None else 'has another backbone'}: {error}"
             raise DataError.of("bad-file", file, message) from None
+
+
+def _migrated(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The facts of a model file of any version, as today's."""
+    if metadata["version"] == VERSION:
+        return metadata
+    settings = migrated(metadata.get("settings", {}), version=2)
+    settings = {name: settings[name] for name in settings.keys() & flatten(ModelSettings())}
+    missing: dict[str, Any] = {"checksum": None, "provenance": {}, "class_min_scores": {}}
+    return missing | metadata | {"settings": settings}
 
 
 def checksum(tensors: Mapping[str, torch.Tensor]) -> int:

@@ -45,7 +45,7 @@ class Network(nn.Module):
         self.loss: LossFunction | None = None  # if it is a module, its parameters train too
         trunk = build_trunk(settings.backbone, trunk_weights, custom_trunk)
         self.backbone = Backbone(trunk, settings.backbone, settings.input)
-        self.rpn = Rpn(self.backbone.channels, self.backbone.strides, settings.rpn)
+        self.rpn = Rpn(self.backbone.channels, settings.backbone, settings.rpn)
         box_head = build_box_head(trunk, self.backbone.channels, settings.head, trunk_weights)
         self.head = RoiHead(box_head, num_classes, settings.head, settings.rois)
         for name in ("pixel_mean", "pixel_std"):

@@ -15,11 +15,13 @@ from roikit.model.nms import batched_nms
 from roikit.model.random_keys import Draw, random_keys
 from roikit.model.sampling import Sample, sample
 from roikit.model.structures import GroundTruth, Predictions, Proposals
-from roikit.settings.model import RpnSettings
+from roikit.settings.model import BackboneSettings, RpnSettings
 from roikit.targets.anchors import anchor_grid, level_anchors
 from roikit.targets.sample import Quota
 
 BOX_LOSS_BETA = 1 / 9
+_INIT_STD = 0.01  # the paper's
+_THIN_INIT_STD = 0.06  # √(2 / inputs) on a merge neck's thin map, which keeps the signal's scale
 
 
 class Rpn(nn.Module):
@@ -27,10 +29,10 @@ class Rpn(nn.Module):
 
     base_anchors: Tensor  # (L, A, 4), of each level's first cell
 
-    def __init__(self, channels: int, strides: list[int], settings: RpnSettings) -> None:
+    def __init__(self, channels: int, backbone: BackboneSettings, settings: RpnSettings) -> None:
         super().__init__()
         self.settings = settings
-        base_anchors = torch.from_numpy(np.stack(level_anchors(settings, strides)))
+        base_anchors = torch.from_numpy(np.stack(level_anchors(settings, backbone.level_strides)))
         self.register_buffer("base_anchors", base_anchors, persistent=False)
         self.anchors_per_cell = base_anchors.shape[1]
         width = settings.rpn_channels or channels
@@ -38,7 +40,7 @@ class Rpn(nn.Module):
         self.objectness = nn.Linear(width, self.anchors_per_cell)
         self.deltas = nn.Linear(width, 4 * self.anchors_per_cell)
         for layer in (self.conv, self.objectness, self.deltas):
-            std = settings.rpn_init_std if layer is self.conv else 0.01
+            std = _THIN_INIT_STD if layer is self.conv and backbone.neck == "merge" else _INIT_STD
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)

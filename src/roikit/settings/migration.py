@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-_RENAMED = {
-    "anchor_claims": "anchors_per_object",
-    "handed_on_proposals": "stage_proposals",
-    "hold_back": "val_fraction",
-    "rpn_deviation": "rpn_init_std",
-}
+from roikit.utils.console import warn
+
+_RENAMED = {"anchor_claims": "anchors_per_object", "hold_back": "val_fraction"}
+# The settings that became constants, with the values that the presets gave them, and still do.
+_RETIRED = {"handed_on_proposals": (500, 2000), "rpn_deviation": (0.06, 0.01)}
 # The settings that came with each version, at the values that runs had until then.
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"refine_rois": False},
@@ -25,8 +24,13 @@ _ADDED: dict[int, dict[str, Any]] = {
 
 
 def migrated(values: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """`values` from this version of the settings, with today's names and what it implies."""
-    implied = {
-        k: value for since in _ADDED if version < since for k, value in _ADDED[since].items()
-    }
-    return implied | {_RENAMED.get(name, name): value for name, value in values.items()}
+    """The `values` of a file of this version, under today's names and with what they implied."""
+    current: dict[str, Any] = {}
+    for added_in, old_values in _ADDED.items():
+        current |= old_values if version < added_in else {}
+    for name, value in values.items():
+        if name not in _RETIRED:
+            current[_RENAMED.get(name, name)] = value
+        elif value not in _RETIRED[name]:
+            warn(f"{name} is no longer a setting, so its value {value} is not used")
+    return current

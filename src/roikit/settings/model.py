@@ -15,6 +15,7 @@ from roikit.settings.options import (
     Positive,
     PositiveCount,
     PositiveFraction,
+    internal,
     option,
 )
 
@@ -33,10 +34,11 @@ DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2.lvd142m" for size in ("s
 class InputSettings:
     image_size: ImageSide = option(600, "the short side at which images are detected")
     max_size: ImageSide = 1000  # the longest side that a resized image may have
-    pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
-    pixel_std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
-    pad_to: PositiveCount = 32
     pixel_range: PixelRange = ()  # as in training's batches
+
+    pixel_mean: tuple[float, float, float] = internal((123.675, 116.28, 103.53))
+    pixel_std: tuple[Positive, Positive, Positive] = internal((58.395, 57.12, 57.375))
+    pad_to: PositiveCount = internal(32)
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,15 @@ class BackboneSettings:
     stride: Stride = 4  # the stride of the finest feature map
     trunk_stride: Stride = 32  # the stride of the deepest stage that is used
     frozen_stride: Count = 4  # freeze the stages up to this stride; 0 freezes none
-    frozen_convs: Count = 0  # this many of the trunk's first convolutions are frozen too
     train_norms: bool = False  # let the trunk's batch norms train, as large batches allow
     channels: PositiveCount = 256  # channels of the neck's feature maps
     transformer: str = option("", "dinov2-small, dinov2-base or a timm ViT, for the merge neck")
     token_stride: TokenStride = 16  # pixels of the resized image across each ViT patch
     middle_tokens: bool = False  # read the ViT's middle block as well as its last
-    antialias_positions: bool = False  # resize DINOv2's position embedding as timm does, not Meta
     feature_dropout: FeatureDropout = 0.0  # the share of the neck's input channels dropped
+
+    frozen_convs: Count = internal(0)  # this many of the trunk's first convolutions are frozen too
+    antialias_positions: bool = internal(False)  # resize DINOv2's positions as timm does, not Meta
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "transformer", DINOV2.get(self.transformer, self.transformer))
@@ -85,27 +88,26 @@ class RpnSettings:
     anchor_ratios: Annotated[tuple[Positive, ...], NOT_EMPTY] = option(
         (0.5, 1.0, 2.0), "anchor heights over widths"
     )
-    round_anchors: bool = False  # to whole pixels at one cell's size, as the paper's code does
-    # Exact anchors for the first cell of each level, in place of sizes and ratios.
-    base_anchors: tuple[tuple[Box, ...], ...] = ()
-    # "spread" steps by padded size // map size, which can be less than the stride.
-    anchor_spacing: Literal["stride", "spread"] = "stride"
-    rpn_channels: Count = 0  # 0: as many as the feature maps have
-    rpn_init_std: Positive = 0.01  # std of the initial weights of the RPN's convolution
-    decode_offset: NonNegative = 0.0  # pixels added to x2 and y2 of each decoded box
     anchors_per_image: PositiveCount = 256  # anchors sampled for the RPN's loss
-    anchor_foreground_share: Fraction = 0.5
     anchor_foreground_iou: PositiveFraction = 0.7  # minimum IoU of foreground anchors
     anchor_background_iou: Fraction = 0.3  # anchors below this IoU are background
-    anchors_per_object: PositiveCount = 1  # each object's best k anchors are foreground too
-    anchors_inside_only: bool = False  # ignore anchors that cross the image's edge
-    rpn_nms_iou: Fraction = 0.7
-    min_proposal_size: NonNegative = 1e-3
-    train_candidates: PositiveCount = 2000  # for each level, before NMS
     train_proposals: PositiveCount = 2000  # proposals kept for each image in training
-    stage_proposals: PositiveCount = 2000  # passed from one alternating stage to the next
-    test_candidates: PositiveCount = 1000
     test_proposals: PositiveCount = 1000  # proposals kept for each image in detection
+
+    round_anchors: bool = internal(False)  # to whole pixels, as the paper's code does
+    # Exact anchors for the first cell of each level, in place of sizes and ratios.
+    base_anchors: tuple[tuple[Box, ...], ...] = internal(())
+    # "spread" steps by padded size // map size, which can be less than the stride.
+    anchor_spacing: Literal["stride", "spread"] = internal("stride")
+    rpn_channels: Count = internal(0)  # 0: as many as the feature maps have
+    decode_offset: NonNegative = internal(0.0)  # pixels added to x2 and y2 of each decoded box
+    anchor_foreground_share: Fraction = internal(0.5)
+    anchors_per_object: PositiveCount = internal(1)  # its best k anchors are foreground too
+    anchors_inside_only: bool = internal(False)  # ignore anchors that cross the image's edge
+    rpn_nms_iou: Fraction = internal(0.7)
+    min_proposal_size: NonNegative = internal(1e-3)
+    train_candidates: PositiveCount = internal(2000)  # for each level, before NMS
+    test_candidates: PositiveCount = internal(1000)
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,9 @@ class RoiSettings:
     background_iou: tuple[Fraction, Fraction] = (0.0, 0.5)  # IoU range of background RoIs
     # Scale box targets by fixed values, or by per-class statistics of stored proposals.
     normalise_targets: Literal["fixed", "empirical"] = "fixed"
-    target_means: Box = (0.0, 0.0, 0.0, 0.0)
-    target_stds: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
+
+    target_means: Box = internal((0.0, 0.0, 0.0, 0.0))
+    target_stds: tuple[Positive, Positive, Positive, Positive] = internal((0.1, 0.1, 0.2, 0.2))
 
 
 @dataclass(frozen=True)
@@ -127,25 +130,26 @@ class HeadSettings:
     # RoIAlign, RoI max pooling, or crop-and-resize.
     pooling: Literal["align", "max", "crop"] = "align"
     pool_size: PositiveCount = 7  # bins along each side of a pooled RoI
-    pool_samples: PositiveCount = 2  # sample points per side of a bin; crop max-pools them
-    pool_margin: Fraction = 0.0  # context pooled beyond each edge, as a share of the RoI's side
-    pool_aligned: bool = True  # False leaves out the half-pixel shift, as early RoIAlign did
-    # Where the PyTorch ports' RoIAlign samples a bin: once for each cell, or at its four corners.
-    align_points: Literal["fixed", "adaptive", "corners"] = "fixed"
-    tail: Literal["mlp", "trunk"] = "mlp"  # the box head: two layers, or the trunk's last stage
     head_width: PositiveCount = 1024  # units in the head's two hidden layers
-    second_width: Count = 0  # units in the second hidden layer, if different
-    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
-    dropout_rescales: bool = True  # False scales down in detection, instead of up in training
-    decode_offset: NonNegative = 0.0
     class_specific_boxes: bool = True  # regress a box for each class
-    box_loss: Literal["l1", "smooth-l1"] = "l1"
-    box_loss_beta: NonNegative = 1.0  # the error at which smooth L1 turns linear
-    giou_weight: NonNegative = 0.0  # of a generalised IoU loss, beside `box_loss`
     refine_rois: bool = False  # in detection, run the head again on its own boxes
     nms_iou: Fraction = 0.5  # the IoU threshold of per-class NMS
     max_detections: PositiveCount = 100  # weak detections are scored up to this many
-    score_floor: Fraction = 0.01
+
+    pool_samples: PositiveCount = internal(2)  # points per side of a bin; crop max-pools them
+    pool_margin: Fraction = internal(0.0)  # context beyond each edge, as a share of the RoI's side
+    pool_aligned: bool = internal(True)  # False omits the half-pixel shift, as early RoIAlign did
+    # Where the PyTorch ports' RoIAlign samples a bin: once for each cell, or at its four corners.
+    align_points: Literal["fixed", "adaptive", "corners"] = internal("fixed")
+    tail: Literal["mlp", "trunk"] = internal("mlp")  # two layers, or the trunk's last stage
+    second_width: Count = internal(0)  # units in the second hidden layer, if different
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = internal(0.0)
+    dropout_rescales: bool = internal(True)  # False scales down in detection, not up in training
+    decode_offset: NonNegative = internal(0.0)
+    box_loss: Literal["l1", "smooth-l1"] = internal("l1")
+    box_loss_beta: NonNegative = internal(1.0)  # the error at which smooth L1 turns linear
+    giou_weight: NonNegative = internal(0.0)  # of a generalised IoU loss, beside `box_loss`
+    score_floor: Fraction = internal(0.01)
 
 
 @dataclass(frozen=True)

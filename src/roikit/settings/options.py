@@ -28,8 +28,13 @@ PixelRange = tuple[Annotated[float, Meta(ge=-1e30, le=1e30)], ...]
 
 
 def option(default: Any, help: str) -> Any:
-    """A setting that --help lists. Plain fields are those that presets and importers set."""
+    """A common setting, which --help lists. A plain field has a flag that only the manual lists."""
     return field(default=default, metadata={"help": help})
+
+
+def internal(default: Any) -> Any:
+    """A setting with no flag. Presets, importers and the originals' configs set it."""
+    return field(default=default, metadata={"internal": True})
 
 
 def check_pixel_range(values: PixelRange) -> None:

@@ -14,12 +14,10 @@ _FAST = {
     "trunk_stride": 16,
     "channels": 64,
     "pad_to": 16,
-    "rpn_init_std": 0.06,  # √(2 / inputs), at which the layer keeps its input's scale
     "anchors_per_image": 64,
     "anchors_per_object": 4,
     "train_candidates": 600,
     "train_proposals": 100,
-    "stage_proposals": 500,
     "test_candidates": 1000,
     "test_proposals": 300,
     "rois_per_image": 48,

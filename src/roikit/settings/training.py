@@ -16,6 +16,7 @@ from roikit.settings.options import (
     Positive,
     PositiveCount,
     Workers,
+    internal,
     option,
 )
 
@@ -53,7 +54,6 @@ class RunSettings:
     train_images: Count = 0  # train on at most this many of the images; 0 for all
     images_per_minute: Count = 0  # under a budget in minutes, train on at most so many; 0 for all
     cached_views: CachedViews = 0  # views of each image whose frozen features are reused
-    custom: tuple[str, ...] = ()  # which of transform, backbone and loss came from Python
     seed: Count = option(0, "the seed of every random choice")
     val_fraction: Fraction = option(
         0.1, "fraction of images held out if there is no validation split"
@@ -61,6 +61,8 @@ class RunSettings:
     validations: Count = 5  # how many times the run is validated
     patience: Count = option(0, "stop after this many validations with no gain; 0 never stops")
     val_images: PositiveCount = 500  # the maximum number of validation images
+
+    custom: tuple[str, ...] = internal(())  # which of transform, backbone and loss the user gave
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,13 @@ class SolverSettings:
     gamma: Positive = 0.1  # the learning rate multiplier at each drop
     momentum: Fraction = 0.9  # the momentum of both kinds of SGD
     weight_decay: NonNegative = 0.05  # the weight decay coefficient
-    trunk_decay: NonNegative | None = None  # of the trunk's weights, if it differs
-    depthwise_decay: bool = False
-    bias_decay: bool = False
-    bias_rate: NonNegative = 1.0  # as a multiple of the learning rate
     warmup_steps: Count = 100  # steps over which the learning rate rises from zero
     clip_norm: NonNegative = 10.0  # clip gradients to this norm; 0 for no clipping
+
+    trunk_decay: NonNegative | None = internal(None)  # of the trunk's weights, if it differs
+    depthwise_decay: bool = internal(False)
+    bias_decay: bool = internal(False)
+    bias_rate: NonNegative = internal(1.0)  # as a multiple of the learning rate
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,12 @@ class ProcessSettings:
     mlflow: bool = option(False, "log the settings, curves and model to MLflow")
     wandb: bool = option(False, "log them to Weights & Biases")
     print_every: Count = 0  # steps between printed lines of losses; 0 for none
-    val_loss_seconds: NonNegative | None = None  # between logged losses of a validation batch
+
+    val_loss_seconds: NonNegative | None = internal(None)  # between logged validation losses
     # Model files named <prefix>_iter_<step>.safetensors, written periodically and at the end.
-    snapshot_prefix: str | None = None
-    snapshot_every: Count = 0
-    snapshots_kept: Count = 0  # 0 keeps all
+    snapshot_prefix: str | None = internal(None)
+    snapshot_every: Count = internal(0)
+    snapshots_kept: Count = internal(0)  # 0 keeps all
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,24 @@ class Settings:
     solver: SolverSettings = SolverSettings()
     model: ModelSettings = ModelSettings()
     source: SourceSettings = SourceSettings()
+
+    def check_consistent(self) -> None:
+        """Raise if settings of different sections exclude each other."""
+        run, moves_objects = self.run, self.augment.moves_objects
+        has_transformer = self.model.backbone.transformer
+        has_stored_rois = run.scheme in ("fast-rcnn", "alternating")
+        if self.model.rois.normalise_targets == "empirical" and not has_stored_rois:
+            raise SettingsError("empirical target statistics need stored proposals")
+        if run.cached_views and not has_transformer:
+            raise SettingsError("cached_views is for a network with a transformer, such as dino")
+        if run.recipe and not has_transformer:
+            raise SettingsError("a recipe is for a network with a transformer, such as dino")
+        if moves_objects and run.cached_views:
+            raise SettingsError("zoom and mosaic cannot use cached features; give --cached-views 0")
+        if moves_objects and run.scheme == "fast-rcnn":
+            raise SettingsError("stored proposals need whole images; turn off zoom and mosaic")
+        if run.cached_views and self.solver.transformer_rate:
+            raise SettingsError("a transformer that trains cannot be cached; give --cached-views 0")
 
     @property
     def caches_trunk(self) -> bool:

@@ -1,7 +1,7 @@
 """A run in progress, and the files that its main process writes."""
 
 import glob
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,6 @@ from roikit.errors import RoikitError
 from roikit.inference import Detector
 from roikit.inference.model_file import Model
 from roikit.inference.predictor import Predictor
-from roikit.model.network import Network
 from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
@@ -21,7 +20,7 @@ from roikit.training.data.splits import RunData
 from roikit.training.files.checkpoint import Checkpoint, LogState
 from roikit.training.files.folder import RunFolder
 from roikit.training.files.resume import defining_settings
-from roikit.training.planning.custom import Custom
+from roikit.training.planning.request import Custom
 from roikit.training.schedule import Clock
 from roikit.training.state import TrainState
 
@@ -32,13 +31,15 @@ class Run:
     data: RunData
     data_hashes: dict[str, str]  # from before `images_per_minute`, so that more minutes may follow
     model: Model
-    build_initial_network: Callable[[], Network]  # a stage may start over from these weights
     state: TrainState
     folder: RunFolder
-    compute: Compute
     group: ProcessGroup
     clock: Clock
     custom: Custom
+
+    @cached_property
+    def compute(self) -> Compute:
+        return Compute.choose(self.settings.compute)
 
     @cached_property
     def detector(self) -> Detector:
@@ -58,15 +59,15 @@ class Run:
 
     def save_checkpoint(self, optimiser_state: Mapping[str, torch.Tensor], log: LogState) -> Path:
         self._check_weights_are_finite()
+        provenance = self.model.provenance
         checkpoint = Checkpoint(
             state=replace(self.state, seconds=self.clock.seconds()),
             log=log,
             settings=defining_settings(self.settings),
             data_hashes=self.data_hashes,
             trained_parts=self.model.trained,
-            trained_on=torch.tensor(self.model.provenance.trained_on),
-            held_out=torch.tensor(self.model.provenance.held_out),
-            unused=torch.tensor(self.data.hold_out.unused),
+            trained_on=provenance.trained_on,
+            hold_out=self.data.hold_out._replace(validated=provenance.held_out),
             network=self.model.network.state_dict(),
             optimiser=optimiser_state,
         )

@@ -1,21 +1,25 @@
 """What a stage of training starts with: its batches, its weights and its share of the budget."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
 from roikit.inference.sharded import ShardedPredictor
+from roikit.model.network import Network
 from roikit.roidb import RoiDB
 from roikit.runtime.seeds import seed_torch
 from roikit.settings.data import WHOLE_IMAGES
-from roikit.settings.flat import apply
+from roikit.settings.flat import apply, flatten
 from roikit.training.data.loader import DeviceLoader
+from roikit.training.planning.initial_weights import read_initial_weights
 from roikit.training.run import Run
 from roikit.training.schedule import StepSchedule, TimeSchedule, total_steps
 from roikit.training.stages import Stage
 from roikit.utils.rng import Purpose
 
+_MIN_STAGE_PROPOSALS = 500  # stored ones never change, so a stage needs more than a step does
 _TRANSFORMER_CLOSING_SECONDS = 3  # its weights make the model slower to save and to reopen
 
 
@@ -43,7 +47,7 @@ def prepare_network(run: Run, stage: Stage, loader: DeviceLoader) -> None:
     """Reset the weights that the stage learns afresh, and note which parts will be usable."""
     network = run.model.network
     if stage.resets == "everything":
-        network.load_state_dict(network.state_dict() | run.build_initial_network().state_dict())
+        network.load_state_dict(network.state_dict() | _initial_network(run).state_dict())
     elif stage.resets == "outputs":
         seed_torch(run.settings.run.seed, Purpose.NETWORK, 1)
         network.head.reset_outputs()
@@ -75,12 +79,21 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
     )
 
 
+def _initial_network(run: Run) -> Network:
+    """A network with the weights that the run started from."""
+    settings, backbone = run.settings, copy.deepcopy(run.custom.backbone)
+    preset = settings.run.preset or "fast"
+    weights = read_initial_weights(flatten(settings), preset, backbone=backbone)
+    return weights.build_network(settings, run.model.classes)
+
+
 def _with_previous_proposals(run: Run, db: RoiDB) -> RoiDB:
     """`db` with the previous stage's proposals. They are stored, as this one may change the RPN."""
     path = run.folder.stage_proposals(run.state.stage - 1)
     if run.state.steps_in_stage > 0:
         return run.group.run_on_main(lambda: db.with_proposals(path))
     predictor = ShardedPredictor(run.detector.predictor, run.group)
-    proposed = predictor.with_proposals(db, run.settings.model.rpn.stage_proposals)
+    count = max(run.settings.model.rpn.train_proposals, _MIN_STAGE_PROPOSALS)
+    proposed = predictor.with_proposals(db, count)
     run.group.run_on_main(lambda: proposed.save_proposals(path))
     return proposed

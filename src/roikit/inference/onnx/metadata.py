@@ -13,6 +13,14 @@ from roikit.roidb.provenance import DIGEST_FIELDS, Provenance
 from roikit.utils.files import StrPath
 
 VERSION = 1
+_REQUIRED = {"version", "classes", "min_score"}
+# What an earlier release's file means by leaving each of these out.
+_OPTIONAL: dict[str, Any] = {
+    **dict.fromkeys(("pixel_range", "size_limits", *DIGEST_FIELDS.values()), ()),
+    "provenance": {},
+    "class_min_scores": {},
+    "max_detections": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -38,24 +46,20 @@ class Metadata:
     @classmethod
     def read(cls, model: onnx.ModelProto, path: StrPath) -> Self:
         texts = {entry.key: entry.value for entry in model.metadata_props}
-        if not texts.keys() >= {"version", "classes", "min_score"}:
+        if not texts.keys() >= _REQUIRED:
             raise DataError.of("bad-file", path, "this ONNX file was not made by roikit export")
-        version = json.loads(texts["version"])
-        if version > VERSION:
-            message = f"ONNX format {version} is newer than this roikit reads; upgrade roikit"
+        keys = texts.keys() & {*_REQUIRED, *_OPTIONAL}
+        values = _OPTIONAL | {key: json.loads(texts[key]) for key in keys}
+        if values["version"] > VERSION:
+            message = f"ONNX format {values['version']} is newer than this roikit's; upgrade roikit"
             raise DataError.of("newer-file", path, message)
-
-        def listed(name: str) -> tuple[Any, ...]:
-            return tuple(json.loads(texts.get(name, "[]")))  # older files lack all but the classes
-
-        provenance = json.loads(texts.get("provenance", "{}"))
-        provenance |= {name: np.array(listed(key), np.int64) for name, key in DIGEST_FIELDS.items()}
+        digests = {name: np.array(values[key], np.int64) for name, key in DIGEST_FIELDS.items()}
         return cls(
-            listed("classes"),
-            json.loads(texts["min_score"]),
-            Provenance(**provenance),
-            listed("pixel_range"),
-            listed("size_limits"),
-            json.loads(texts.get("max_detections", "0")),
-            json.loads(texts.get("class_min_scores", "{}")),
+            tuple(values["classes"]),
+            values["min_score"],
+            Provenance(**values["provenance"] | digests),
+            tuple(values["pixel_range"]),
+            tuple(values["size_limits"]),
+            values["max_detections"],
+            values["class_min_scores"],
         )

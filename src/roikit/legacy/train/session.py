@@ -19,8 +19,9 @@ from roikit.legacy.train import net_file
 from roikit.legacy.train.cfg_settings import ConfigTranslator, to_native_roidb
 from roikit.legacy.train.solver_file import SolverFile
 from roikit.settings.flat import user_settings
-from roikit.training.launch import TrainRequest, run_training
+from roikit.training.launch import run_training
 from roikit.training.planning.plan import plan_training
+from roikit.training.planning.request import TrainRequest
 from roikit.training.run import snapshot_path
 from roikit.utils.console import say, warn
 from roikit.utils.files import StrPath

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import safetensors
 
-from roikit.checks import duplicates
 from roikit.checks.related import Relations
 from roikit.checks.scan import ScannedDataset
 from roikit.inference.model_file import FILE_NAME
@@ -72,20 +71,10 @@ def choose(
     wanted = min(wanted, int(2 * share * is_fresh.sum()))  # new labels are there to be learnt
     added = _take_groups(groups[is_fresh], wanted, affordable, run.seed)
 
-    is_taken = _keeping_classes(scanned.db, groups, is_kept | is_free & np.isin(groups, added))
-    is_spared = _keeping_classes(scanned.db, digests, relations.near(is_taken, gap))
+    is_taken = keeping_classes(scanned.db, groups, is_kept | is_free & np.isin(groups, added))
+    is_spared = keeping_classes(scanned.db, digests, relations.near(is_taken, gap))
     validated = np.unique(digests[is_taken & is_candidate])
     return HoldOut(validated, np.setdiff1d(digests[is_spared], validated))
-
-
-def choose_as_version_1(scanned: ScannedDataset, run: RunSettings) -> HoldOut:
-    """The images held out by a run whose checkpoints do not list them."""
-    share = run.val_fraction if run.validations else 0
-    pictures = scanned.digests[duplicates.first_copies(scanned)]
-    shuffled = seeded_rng(run.seed, Purpose.HOLD_OUT).permutation(np.unique(pictures))
-    chosen = shuffled[: min(int(share * len(shuffled)), MAX_HELD_OUT)]
-    is_val = _keeping_classes(scanned.db, pictures, np.isin(pictures, chosen))
-    return HoldOut(scanned.digests[is_val], chosen[:0])
 
 
 def _named_by_digest(groups: np.ndarray, digests: np.ndarray) -> np.ndarray:
@@ -112,7 +101,7 @@ def _take_groups(groups: np.ndarray, wanted: int, largest: int, seed: int) -> np
     return names[taken]
 
 
-def _keeping_classes(db: RoiDB, groups: np.ndarray, is_val: np.ndarray) -> np.ndarray:
+def keeping_classes(db: RoiDB, groups: np.ndarray, is_val: np.ndarray) -> np.ndarray:
     """The (N,) mask `is_val`, less the groups that hold a class which training would lack."""
     is_class_lost = (object_counts(db) > 0) & (object_counts(db[~is_val]) == 0)
     needed_rows = db.object_image_rows()[is_class_lost[db.objects.labels]]

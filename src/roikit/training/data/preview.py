@@ -19,8 +19,8 @@ from roikit.settings.model import ModelSettings
 from roikit.settings.training import Settings
 from roikit.targets.anchors import anchor_grid, level_anchors
 from roikit.training.data.loader import DeviceBatch, DeviceLoader
-from roikit.training.planning.custom import Custom
 from roikit.training.planning.plan import dry_run
+from roikit.training.planning.request import Custom
 from roikit.utils import limits
 from roikit.viz import drawing
 from roikit.viz.drawing import BLUE, GREEN, GREY, Overlay

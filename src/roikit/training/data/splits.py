@@ -1,7 +1,7 @@
 """Which images a run trains on, and which it is validated on."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,8 +20,6 @@ from roikit.training.data import held_out
 from roikit.training.data.held_out import HoldOut
 from roikit.utils.console import warn, warn_about
 from roikit.utils.rng import Purpose, seeded_rng
-
-Chooser = Callable[[ScannedDataset], HoldOut]
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ class RunData:
 
 
 def prepare_data(
-    images: TrainingImages, settings: Settings, choose: Chooser | None = None
+    images: TrainingImages, settings: Settings, hold_out: HoldOut | None = None
 ) -> RunData:
     """Check every image, and hold some out of each dataset that has none to validate on."""
     train = scan(images.db, settings.source.skip_bad)
@@ -102,13 +100,13 @@ def prepare_data(
     if not object_counts(train.db).any():
         raise RoikitError("the training images have no objects to learn from")
     if val is None or val.db.is_prelabel.all():
-        return split(train, None, train.db.paths, settings, choose)
+        return split(train, None, train.db.paths, settings, hold_out)
 
     known = class_names.lookup(val.db.classes, train.db.classes) >= 0
     if not object_counts(val.db)[known].any():
         raise RoikitError("the validation images have no objects of the training classes")
     _warn_of_leaks(train, val)
-    return split(train, val, images.unvalidated, settings, choose)
+    return split(train, val, images.unvalidated, settings, hold_out)
 
 
 def split(
@@ -116,12 +114,10 @@ def split(
     val: ScannedDataset | None,
     unvalidated: Collection[str],
     settings: Settings,
-    choose: Chooser | None = None,
+    hold_out: HoldOut | None = None,
 ) -> RunData:
-    """The data with a share of the `unvalidated` paths held out, or those that `choose` gives."""
-    if choose:
-        hold_out = choose(train)
-    else:
+    """The data with a share of the `unvalidated` paths held out, or else a given `hold_out`."""
+    if hold_out is None:
         paths = set(unvalidated)
         is_candidate = np.array([path in paths for path in train.db.paths]) & ~train.db.is_prelabel
         inherited = held_out.inherited_provenance(settings.run.weights)

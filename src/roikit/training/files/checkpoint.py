@@ -6,12 +6,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from roikit.errors import DataError
 from roikit.inference.model_file import checksum
-from roikit.settings.migration import migrated
+from roikit.training.data.held_out import HoldOut
+from roikit.training.files.migration import migrated_settings
 from roikit.training.state import TrainState
 from roikit.utils.archive import file_metadata, read_metadata
 from roikit.utils.console import warn
@@ -19,6 +22,7 @@ from roikit.utils.outputs import atomic_write
 
 VERSION = 3
 CHECKPOINTS_KEPT = 3
+_DIGEST_KEYS = ("trained_on", "held_back", "unused")
 
 
 @dataclass
@@ -36,17 +40,16 @@ class Checkpoint:
     settings: dict[str, Any]
     data_hashes: dict[str, str]
     trained_parts: tuple[str, ...]
-    trained_on: Tensor  # (N,) image digests, those of the detector that it started from too
-    held_out: Tensor | None  # (V,) digests; None in version 1, which drew them from the seed
-    unused: Tensor  # (U,) digests of the images that were too like those to train on
+    trained_on: np.ndarray  # (N,) image digests, including those of the starting detector
+    hold_out: HoldOut | None  # None in version 1
     network: Mapping[str, Tensor]
     optimiser: Mapping[str, Tensor]
 
     def save(self, folder: Path) -> Path:
         """Write this checkpoint, and only then remove the oldest ones. Returns its path."""
-        tensors = {"trained_on": self.trained_on, "unused": self.unused}
-        if self.held_out is not None:
-            tensors["held_back"] = self.held_out
+        assert self.hold_out is not None
+        digests = zip(_DIGEST_KEYS, (self.trained_on, *self.hold_out), strict=True)
+        tensors = {key: torch.tensor(values) for key, values in digests}
         for prefix, state_dict in (("network", self.network), ("solver", self.optimiser)):
             for name, tensor in state_dict.items():
                 tensors[f"{prefix}/{name}"] = tensor.detach().cpu().contiguous()
@@ -73,16 +76,16 @@ class Checkpoint:
         tensors = safetensors.torch.load(path.read_bytes())  # a mapped file could not be removed
         if checksum(tensors) != metadata["checksum"]:
             raise DataError.of("bad-file", path, "the checkpoint is damaged")
-        position = metadata["position"]
+        position, none = metadata["position"], torch.empty(0, dtype=torch.int64)
+        trained_on, held_out, unused = (tensors.get(key, none).numpy() for key in _DIGEST_KEYS)
         return cls(
             log=LogState(position.pop("records"), position.pop("unlogged")),
             trained_parts=tuple(position.pop("trained")),
             state=TrainState(**position),
-            settings=migrated(metadata["settings"], metadata["version"]),
+            settings=migrated_settings(metadata["settings"], metadata["version"]),
             data_hashes=metadata["data"],
-            trained_on=tensors["trained_on"],
-            held_out=tensors.get("held_back"),
-            unused=tensors.get("unused", tensors["trained_on"][:0]),
+            trained_on=trained_on,
+            hold_out=HoldOut(held_out, unused) if "held_back" in tensors else None,
             network=_with_prefix(tensors, "network/"),
             optimiser=_with_prefix(tensors, "solver/"),
         )

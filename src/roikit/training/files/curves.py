@@ -11,7 +11,8 @@ from roikit.utils.outputs import atomic_write
 
 
 def draw_curves(records: Sequence[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = Figure(figsize=(10, 4))
+    figure.subplots_adjust(left=0.06, right=0.98, bottom=0.24, top=0.92, wspace=0.14)
     panels = (("losses", "Training losses", ""), ("validation", "Validation", "o"))
     for axes, (key, title, marker) in zip(figure.subplots(1, 2, sharex=True), panels, strict=True):
         series = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What a run will use: its preset, settings and initial weights. `check` and `preview` ask too."""
+"""Choosing a run's preset, settings and initial weights, for `train`, `check` and `preview`."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -11,8 +11,10 @@ from roikit import fitting, images
 from roikit.batches.mirror_classes import may_flip
 from roikit.checks.scan import ScannedDataset
 from roikit.fitting.budget import Device
+from roikit.inference.model_file import Model
+from roikit.metrics.voc import object_counts
 from roikit.model.backbone.pretrained import DownloadError
-from roikit.roidb import RoiDB
+from roikit.roidb import RoiDB, class_names
 from roikit.runtime.compute import Compute
 from roikit.settings.flat import apply
 from roikit.settings.presets import BASELINE
@@ -32,18 +34,19 @@ class Plan(NamedTuple):
     reason: str  # why this preset, if the user left that open
 
 
-def describe_device(requested: Settings) -> Device:
+def describe_device(requested: Settings, processes: int = 1) -> Device:
     """The kind of device that the settings name."""
     compute = Compute.choose(requested.compute)
     speed = min(torch.get_num_threads(), _USEFUL_THREADS) / 2
     speed *= _BFLOAT16_SPEEDUP if compute.dtype == torch.bfloat16 else 1
-    return Device(compute.device.type == "cuda", speed)
+    return Device(compute.device.type == "cuda", speed, processes)
 
 
 def plan_training(
     db: RoiDB,
     given: Mapping[str, Any],
     device: Device,
+    val: RoiDB | None = None,
     download: bool = True,
     clock: Clock | None = None,
     backbone: nn.Module | None = None,
@@ -67,13 +70,24 @@ def plan_training(
     pixel_range = given.get("pixel_range") or images.fitted_pixel_range(db.paths)
     flip = given["flip"] if "flip" in given else preset == BASELINE or may_flip(db)
     values = weights.merge_settings({**given, "pixel_range": pixel_range, "flip": flip})
-    settings = fitting.resolve(db, values, device)
+    is_open = given.get("validations") is None and not given.get("patience")
+    if is_open and val and weights.detector and _misses_a_new_class(db, val, weights.detector):
+        values["validations"] = 1  # weights from before that class was learnt could score best
+    settings = fitting.resolve(db, values, device, len(val or ()))
+    settings.check_consistent()
     is_frozen = settings.model.backbone.transformer and not settings.solver.transformer_rate
     if download and is_frozen and weights.source == "none" and not weights.transformer:
         warn("the transformer is frozen, so with no --transformer-weights it stays random")
     if weights.detector or settings.run.preset != preset:
         reason = ""  # the weights have decided
     return Plan(settings, weights, reason)
+
+
+def _misses_a_new_class(train: RoiDB, val: RoiDB, start: Model) -> bool:
+    """Whether the validation images lack a class that the starting detector has yet to learn."""
+    is_new = (class_names.lookup(train.classes, start.classes) < 0) & (object_counts(train) > 0)
+    val_counts = object_counts(val.with_classes(train.classes))[: len(is_new)]
+    return bool((is_new & (val_counts == 0)).any())
 
 
 def dry_run(
@@ -85,7 +99,6 @@ def dry_run(
     requested = apply(Settings(), given)
     data = split(train, None, () if has_val else train.db.paths, requested)
     data = data.limited_to(requested.run.train_images, requested.run.seed)
-    settings = plan_training(
-        data.train.db, given, describe_device(requested), download=False
-    ).settings
+    device = describe_device(requested)
+    settings = plan_training(data.train.db, given, device, data.scored, download=False).settings
     return settings, data.limited_to(settings.image_limit, settings.run.seed).train.db
