@@ -6,8 +6,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 endif
 INSTALLED := .venv/installed
-# The networks of the tests are too small to gain from threads. Their subprocesses need bytecode.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Bytecode is compiled when it is first imported, as most of what is installed never is.
+export PYTHONDONTWRITEBYTECODE :=
+# The networks of the tests are too small to gain from threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: install demo test test-slow lint bench
 
@@ -15,7 +17,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 demo: install

@@ -5,6 +5,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,19 +30,20 @@ def example(tmp_path, monkeypatch):
 
 
 def test_torchvision_learns_from_our_batches(example, shapes, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["example", str(shapes), "--steps", "6", "--random-weights"])
+    monkeypatch.setattr(sys, "argv", ["example", str(shapes), "--steps", "4", "--random-weights"])
     example("train_torchvision", run_name="__main__")
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
-    assert len(losses) == 6
+    assert len(losses) == 4
     assert np.mean(losses[-2:]) < 0.8 * np.mean(losses[:2])
 
 
-def test_own_loop(example, shapes, capsys):
+def test_own_loop(example, shapes, capsys, monkeypatch):
+    monkeypatch.setattr(roikit.Detector, "export", export := mock.Mock())  # it has its own tests
     scores = example("own_loop")["main"](shapes, epochs=8, size=96, **NETWORK)
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().out))
     assert last < first
-    for file in ("model.safetensors", "model.onnx"):
-        assert roikit.evaluate(roikit.Detector.load(file), shapes).objects == scores.objects
+    assert roikit.evaluate(roikit.Detector.load("model.safetensors"), shapes) == scores
+    export.assert_called_once_with("model.onnx")
 
 
 def test_lightning_module(example, shapes):

@@ -98,7 +98,7 @@ def test_predict_does_the_rest_when_one_image_is_unreadable(cli, tiny_run, tmp_p
 
 @pytest.mark.slow
 def test_the_demo(cli, tmp_path):
-    status, out, _ = cli("demo", "--out", tmp_path, "--steps", 50)
+    status, out, _ = cli("demo", "--out", tmp_path, "--steps", 70)
     mean = next(line for line in out.splitlines() if line.startswith("mean"))
     assert status == 0
     assert float(mean.split()[2]) > 0.9

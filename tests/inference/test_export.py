@@ -17,7 +17,12 @@ from roikit.inference.onnx.int8.quantisation import quantise
 
 from support import TINY, random_detector, write_image
 
-SMALL_PYRAMID = {"trunk": "test_resnet", "channels": 16}
+SMALL_PYRAMID = {
+    "trunk": "test_resnet",
+    "channels": 16,
+    "stride": 16,
+    "anchor_sizes": (32, 64, 128),
+}
 PLAIN_USE = """
 import json, sys
 import numpy, onnxruntime
@@ -120,9 +125,8 @@ def test_int8_keeps_what_a_run_has_learnt_and_says_so(trained_run, shapes, tmp_p
     ("preset", "changes"),
     [
         ("r18-fpn", SMALL_PYRAMID | {"anchor_spacing": "spread", "pool_aligned": False}),
-        ("zf", {"decode_offset": 1}),
         ("vgg-m", {"score_floor": 0.34, "pooling": "align", "align_points": "corners"}),
-        ("mobile", {}),
+        ("res50", {"trunk": "test_resnet", "pool_samples": 2}),
         (
             "dino",
             {
@@ -141,7 +145,7 @@ def test_other_networks_export(tmp_path, preset, changes):
     for pixels in (noise(200, 333), noise(257, 200), noise(60, 1000)):
         assert_same_detections(detector, session, pixels)
 
-    if "trunk" in changes:  # the others are too large to quantise in a moment
+    if preset in ("r18-fpn", "dino"):
         image = write_image(tmp_path / "a.png", (260, 200), [(30, 40, 150, 120)])
         quantised = quantise(onnx.load(tmp_path / "model.onnx"), [image])
         assert "QuantizeLinear" in {node.op_type for node in quantised.graph.node}
@@ -155,7 +159,7 @@ def test_other_networks_export(tmp_path, preset, changes):
 @pytest.mark.slow
 def test_an_export_scales_deep_pixels_keeps_class_thresholds_and_may_find_nothing(tmp_path):
     changes = {"pixel_range": (100, 1200), "min_proposal_size": 30}
-    detector = random_detector("fast", trunk="test_resnet", **changes)
+    detector = random_detector("zf", image_size=200, decode_offset=1, **changes)
     detector.min_score = {"cat": 0.25, "dog": 0.75}
     detector.export(file := tmp_path / "model.onnx")
     exported = Detector.load(file)
@@ -167,6 +171,8 @@ def test_an_export_scales_deep_pixels_keeps_class_thresholds_and_may_find_nothin
     assert actual.boxes[0] == pytest.approx(expected.boxes[0], abs=0.01)
 
     session = onnxruntime.InferenceSession(file)
+    for pixels in (noise(200, 333), noise(257, 200), noise(60, 1000)):
+        assert_same_detections(detector, session, pixels)
     assert len(session.run(["scores"], {"image": noise(1, 1)})[0])
     too_thin_for_proposals = session.run(None, {"image": noise(1, 3000)})
     assert [output.shape for output in too_thin_for_proposals] == [(0, 4), (0,), (0,)]

@@ -102,6 +102,8 @@ def test_every_preset_learns(shapes, tmp_path, preset):
     steps = 90 if preset in ("fast", "dino") else 30
     if PRESETS[preset]["trunk"].startswith("resnet"):  # timm's own networks are not under test
         small |= {"trunk": "test_resnet", "channels": 32}
+    if preset == "vgg16":
+        small |= {"scales": (64,)}
     if preset == "dino":
         small |= {"transformer": "test_vit"}
     if preset == "r50-fpn-1x":  # its rate is for 16 images, and falls in proportion

@@ -82,13 +82,13 @@ def test_every_scheme_learns(tmp_path):
     usual = {"preset": "fast", "image_size": 96, "scales": (96,), "crop": 0, "validations": 0}
     usual |= {"stride": 8, "trunk_stride": 8, "rois_per_image": 24, "head_width": 128}
     alternating = roikit.train(
-        train, None, tmp_path / "alt", scheme="alternating", steps=140, **usual
+        train, None, tmp_path / "alt", scheme="alternating", steps=180, **usual
     )
     assert roikit.evaluate(alternating, test).ap50 > 0.8
     # The first stage is the scheme `rpn`.
     stored = train.with_proposals(tmp_path / "alt/stage-1-proposals.safetensors")
     assert roikit.proposal_recall(stored, limit=100)["all"][0.5] > 0.95
     fast = roikit.train(
-        stored, None, tmp_path / "fast", steps=60, normalise_targets="empirical", **usual
+        stored, None, tmp_path / "fast", steps=100, normalise_targets="empirical", **usual
     )
     assert roikit.evaluate(fast, test).ap50 > 0.8

@@ -38,8 +38,12 @@ from support import (
 def test_the_gpu_s_recipe_learns_the_shapes_when_it_is_shrunk_for_a_cpu(tmp_path):
     write_shapes(tmp_path / "data", {"train": 120, "test": 24})
     train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
-    shrunk = {"image_size": 128, "crop": 96, "token_stride": 32, "batch_size": 4, "channels": 64}
-    shrunk |= {"head_width": 256, "rois_per_image": 48, "train_proposals": 100, "warmup_steps": 20}
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "vit.pth")
+    shrunk = {"transformer": "test_vit", "transformer_weights": tmp_path / "vit.pth"}
+    shrunk |= {"image_size": 96, "crop": 96, "token_stride": 32, "trunk_stride": 8, "channels": 64}
+    shrunk |= {"head_width": 256, "rois_per_image": 32, "train_proposals": 50}
+    shrunk |= {"batch_size": 4, "warmup_steps": 20}
     detector = roikit.train(
         train, out=tmp_path / "run", recipe="gpu", steps=200, validations=0, **shrunk
     )

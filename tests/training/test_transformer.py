@@ -210,6 +210,23 @@ def test_positions_are_resized_as_in_meta_s_code(grid):
 
 @pytest.mark.slow
 @torch.no_grad()
+def test_dinov2_s_download_loads_and_tells_shapes_apart(db):
+    settings = BackboneSettings(transformer="dinov2-small", token_stride=14)
+    transformer = Transformer(settings, inputs := InputSettings())
+    transformer.load_pretrained(pretrained.read_state_dict(pretrained.fetch(settings.transformer)))
+    objects = [
+        Image.fromarray(record.image()).crop(tuple(np.add(box, [-8, -8, 8, 8]))).resize((70, 70))
+        for record in db
+        for box in record.boxes
+    ]
+    pixels = torch.tensor((np.array(objects) - inputs.pixel_mean) / inputs.pixel_std).float()
+    tokens = transformer(pixels.permute(0, 3, 1, 2)).mean(dim=(2, 3))
+    nearest = torch.cdist(tokens, tokens).fill_diagonal_(torch.inf).argmin(dim=1)
+    assert np.mean(db.objects.labels[nearest] == db.objects.labels) > 0.8  # by chance, a quarter
+
+
+@pytest.mark.slow
+@torch.no_grad()
 def test_dinov2_differs_from_timm_s_only_in_that_resizing():
     settings = BackboneSettings(transformer="dinov2-small", token_stride=14, middle_tokens=True)
     new = Transformer(settings, InputSettings())
