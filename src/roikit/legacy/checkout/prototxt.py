@@ -2,19 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from google.protobuf.text_format import ParseError, Tokenizer
 
 from roikit.errors import DataError, SettingsError
 from roikit.utils.files import StrPath, read_bytes
 
-_TOKEN = re.compile(
-    r"""[\s,;:\[\]]+|#[^\r\n]*|(?P<token>[{}<>]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+)"""
-)
+_CLOSING = {"{": "}", "<": ">"}
 _RESNET_DEPTHS = {6: "res50", 23: "res101", 36: "res152"}  # by the units of the third stage
 
 
@@ -57,8 +55,8 @@ class Graph:
         # Caffe lets comments hold any bytes.
         text = read_bytes(path).decode("utf-8-sig", errors="replace")
         try:
-            net = _message(_tokens(text), is_nested=False)
-        except (ValueError, SyntaxError, RecursionError) as error:
+            net = _message(Tokenizer(re.split(r"\r\n?|\n", text)), end="")
+        except (ParseError, RecursionError) as error:
             raise DataError.of("bad-config", path, f"not a Caffe network: {error}") from None
         layers = [*net.get("layer", ()), *net.get("layers", ())]
         return cls(Path(path), [layer for layer in layers if isinstance(layer, Message)])
@@ -113,41 +111,35 @@ class Graph:
         return None
 
 
-def _tokens(text: str) -> list[str]:
-    """The tokens in reverse, for popping."""
-    return list(_scan(text))[::-1]
-
-
-def _scan(text: str) -> Iterator[str]:
-    position = 0
-    while position < len(text):
-        if (match := _TOKEN.match(text, position)) is None:
-            line = text.count("\n", 0, position) + 1
-            raise ValueError(f"line {line} has a stray {text[position]!r}")
-        if match["token"]:
-            yield match["token"]
-        position = match.end()
-
-
-def _message(tokens: list[str], is_nested: bool) -> Message:
-    message, key = Message(), ""
-    while tokens and tokens[-1] not in ("}", ">"):
-        if tokens[-1].isidentifier():  # otherwise it is the next item of a list
-            key = tokens.pop()
-        if not (key and tokens) or tokens[-1] in ("}", ">"):
-            raise ValueError(f"the field {key} has no value" if key else "a field has no name")
-        message.setdefault(key, []).append(_value(tokens))
-    if bool(tokens) != is_nested:
-        raise ValueError("its braces do not match")
-    del tokens[-1:]
+def _message(tokens: Tokenizer, end: str) -> Message:
+    """The fields up to the token `end`. protobuf's own parser would need each fork's schema."""
+    message = Message()
+    while tokens.token != end:
+        if tokens.token in ("", *_CLOSING.values()):
+            raise ParseError("its braces do not match")
+        values = message.setdefault(tokens.ConsumeIdentifier(), [])
+        tokens.TryConsume(":")
+        if tokens.TryConsume("["):
+            while not tokens.TryConsume("]"):
+                values.append(_value(tokens))
+        else:
+            values.append(_value(tokens))
+    tokens.NextToken()
     return message
 
 
-def _value(tokens: list[str]) -> Message | str:
-    token = tokens.pop()
-    if token in ("{", "<"):
-        return _message(tokens, is_nested=True)
-    if token[0] not in "\"'":
-        return token
-    follows_on = bool(tokens) and tokens[-1][0] in "\"'"  # adjacent strings are joined
-    return ast.literal_eval(token) + (_value(tokens) if follows_on else "")
+def _value(tokens: Tokenizer) -> Message | str:
+    """The next value, and any separator after it."""
+    value: Message | str = tokens.token
+    if tokens.token.startswith(("'", '"')):
+        value = tokens.ConsumeString()
+    elif tokens.token in _CLOSING:
+        tokens.NextToken()
+        value = _message(tokens, _CLOSING[str(value)])
+    elif re.fullmatch(r"[\w.+-]+", tokens.token):
+        tokens.NextToken()
+    else:
+        raise ParseError(f"a field has no value before {tokens.token!r}")
+    if tokens.token in (",", ";"):
+        tokens.NextToken()
+    return value
