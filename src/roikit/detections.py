@@ -111,7 +111,7 @@ class Detections:
         )
 
     def _repr_jpeg_(self) -> bytes | None:
-        """What a notebook shows."""
+        """The JPEG that a notebook shows."""
         if self.source is None:
             return None
         encoded = io.BytesIO()

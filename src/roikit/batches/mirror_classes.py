@@ -41,17 +41,17 @@ def mirror_classes(db: RoiDB) -> tuple[str, str] | None:
     plain_guess, plain_fit = _nearest(plain, plain, labels)
     mirrored_guess, mirrored_fit = _nearest(mirrored, plain, labels)
     fits_as_well = mirrored_fit > plain_fit - _TOLERANCE
-    is_spoilt = (plain_guess == labels) & (mirrored_guess != labels) & fits_as_well
-    is_mended = (plain_guess != labels) & (mirrored_guess == labels)
+    is_broken = (plain_guess == labels) & (mirrored_guess != labels) & fits_as_well
+    is_fixed = (plain_guess != labels) & (mirrored_guess == labels)
 
-    confused_with = np.where(is_spoilt, mirrored_guess, plain_guess)
+    confused_with = np.where(is_broken, mirrored_guess, plain_guess)
     pairs = np.sort(np.column_stack([labels, confused_with]), axis=1)
     harm = {}
-    for first, second in np.unique(pairs[is_spoilt], axis=0):
+    for first, second in np.unique(pairs[is_broken], axis=0):
         of_pair = (pairs == (first, second)).all(axis=1)
-        spoilt, mended = (is_spoilt & of_pair).sum(), (is_mended & of_pair).sum()
-        share = (spoilt - mended) / np.isin(labels, (first, second)).sum()
-        if share >= _MIN_SHARE and spoilt - mended >= _MIN_DEVIATIONS * np.sqrt(spoilt + mended):
+        broken, fixed = (is_broken & of_pair).sum(), (is_fixed & of_pair).sum()
+        share = (broken - fixed) / np.isin(labels, (first, second)).sum()
+        if share >= _MIN_SHARE and broken - fixed >= _MIN_DEVIATIONS * np.sqrt(broken + fixed):
             harm[db.classes[first], db.classes[second]] = share
     return max(harm, key=harm.__getitem__, default=None)
 

@@ -21,7 +21,7 @@ _CENTRE_RANGE = (0.25, 0.75)  # of each side, where the tiles meet
 
 
 class Tiles(NamedTuple):
-    """Where B samples come from. A tile shows the pixel `(point + origin) / scale` of its image."""
+    """The geometry of B samples. A tile shows the pixel `(point + origin) / scale` of its image."""
 
     centres: Array  # (B, 2) x, y where the tiles meet; with a single tile, the far corner
     scales: Array  # (B, 4)

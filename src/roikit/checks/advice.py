@@ -54,7 +54,7 @@ def _best_anchor_iou(sides: np.ndarray, rpn: RpnSettings) -> np.ndarray:
 
 
 def _log_spaced_text(values: np.ndarray, count: int) -> str:
-    """`count` log-spaced numbers that span `values`, less outliers, as a flag's arguments."""
+    """`count` log-spaced numbers that span `values`, without outliers, as a flag's arguments."""
     low, high = np.percentile(values, [0.5, 99.5])
     return " ".join(f"{value:.3g}" for value in np.geomspace(low, high, count))
 

@@ -21,6 +21,7 @@ from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.settings.options import make_section
 from roikit.settings.training import Settings
+from roikit.utils.console import listed
 from roikit.utils.files import StrPath
 
 Planner = Callable[[ScannedDataset, bool], Settings]
@@ -47,7 +48,7 @@ class CheckResult:
         return dict(zip(self.db.classes, counts, strict=True))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `roikit check --json` prints."""
+        """The result as `roikit check --json` prints it."""
         return {
             "errors": _to_json(self.errors),
             "warnings": _to_json(self.warnings),
@@ -67,8 +68,7 @@ class CheckResult:
         lines = [f"{self.dataset_path}: {size}"]
         for title in ("splits", "classes"):
             if entries := [f"{name} {count}" for name, count in counts[title].items()]:
-                ellipsis = ", ..." if len(entries) > 30 else ""
-                lines.append(f"{title.capitalize()}: {', '.join(entries[:30])}{ellipsis}")
+                lines.append(f"{title.capitalize()}: {listed(entries, most=30)}")
         if self.settings:
             preset = f"preset {self.settings.run.preset}"
             lines.append(f"Training would use: {preset}, {fitting.describe(self.settings)}")

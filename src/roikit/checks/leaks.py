@@ -1,4 +1,4 @@
-"""Images of one split that a model would know from another."""
+"""Finding images that leak from one split into another."""
 
 import itertools
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def split_leaks(
 def _related_rows(
     relations: Relations, first_copy: np.ndarray, is_in_split: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """For each relation, its words and (N,) the row that each image has in the split, or -1."""
+    """Each relation's name, with (N,) each image's related row in the split, or -1."""
     rows = np.flatnonzero(is_in_split)
 
     def row_by(keys: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ _FRAME_NUMBER = re.compile(r"(.*(frame|mp4|mov|avi|mkv))[\W_]*\d+")
 
 @dataclass(frozen=True)
 class Relations:
-    """How N images are related. A photo is an image with the copies that are named after it."""
+    """Links among N images. A photo is an original image and the copies named after it."""
 
     photos: np.ndarray  # (N,) each image's photo; they are numbered in the order of their names
     clips: np.ndarray  # (P,) each photo's run of consecutive frames

@@ -23,7 +23,7 @@ _MIN_CHUNKS, _MAX_CHUNK_SIZE = 64, 64
 
 @dataclass(frozen=True)
 class ScannedDataset:
-    """A dataset, with what identifies each image's content."""
+    """A dataset with a hash and a thumbnail of each image."""
 
     db: RoiDB
     digests: np.ndarray  # (N,) int64 hash of each image file

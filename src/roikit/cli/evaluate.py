@@ -105,7 +105,7 @@ def _check_threshold_flags(args: argparse.Namespace) -> None:
             ".safetensors",
             ".onnx",
         ):
-            raise SettingsError(f"--save needs a run, a model file or an export, unlike {name}")
+            raise SettingsError(f"--save needs a run, a model file or an export, not {name}")
 
 
 def _model_file(name: str) -> Path:

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from roikit.utils.console import say, warn_about
 
     if not args.out.lower().endswith((".png", ".jpg", ".jpeg")):
-        raise SettingsError(f"--out must end in .png or .jpg, unlike {args.out}")
+        raise SettingsError(f"--out must end in .png or .jpg, not {args.out}")
     given = flags.read_overrides(args)
     requested = apply(Settings(), given)
     dataset = open_dataset(args.data, requested.source)

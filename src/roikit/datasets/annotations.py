@@ -1,4 +1,4 @@
-"""What every format's reader produces: labels as written, before any image is opened."""
+"""The output of every format's reader: labels as written, before any image is opened."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

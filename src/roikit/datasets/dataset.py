@@ -26,6 +26,7 @@ from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.settings.data import SourceSettings
 from roikit.utils.cache import CacheEntry
+from roikit.utils.console import listed
 from roikit.utils.files import StrPath
 
 
@@ -116,7 +117,7 @@ class Dataset:
             names = matching_splits("train", self.splits) + matching_splits("val", self.splits)
         if not names:
             known = [name for name in self.splits if canonical_split(name)] or self.splits
-            hint = f"it has {', '.join(known[:12])}" if known else "it has no splits"
+            hint = f"it has {listed(known)}" if known else "it has no splits"
             raise DataError.of("missing-split", self.data, f"there is no split {split!r}; {hint}")
         return names
 

@@ -27,7 +27,7 @@ class _Mismatch(NamedTuple):
 
     @property
     def change(self) -> str:
-        """How the image differs from its declared size: "shrunk", "enlarged" or "reshaped"."""
+        """The image against its declared size: "shrunk", "enlarged" or "reshaped"."""
         factors = self.actual / self.declared
         if np.ptp(factors) > (1 / self.declared).sum() * max(factors.max(), 1):  # beyond rounding
             return "reshaped"

@@ -25,7 +25,7 @@ def read_results(path: StrPath, db: RoiDB) -> list[Detections]:
     by_image = defaultdict(list)
     for detection in reader.read_results(source, db):
         by_image[detection.image_index].append(detection)
-    return _noting_a_cut([_stack(by_image[index]) for index in range(len(db))])
+    return _warn_if_thresholded([_stack(by_image[index]) for index in range(len(db))])
 
 
 def from_detections(results: Sequence[Detections], db: RoiDB) -> list[Detections]:
@@ -45,10 +45,10 @@ def from_detections(results: Sequence[Detections], db: RoiDB) -> list[Detections
             relabelled.append(found[np.argsort(-found.scores, kind="stable")])
     except ValueError as error:
         raise RoikitError(f"cannot score these detections: {error}") from None
-    return _noting_a_cut([found[found.labels >= 0] for found in relabelled])
+    return _warn_if_thresholded([found[found.labels >= 0] for found in relabelled])
 
 
-def _noting_a_cut(results: list[Detections]) -> list[Detections]:
+def _warn_if_thresholded(results: list[Detections]) -> list[Detections]:
     lowest = min((found.scores[-1] for found in results if found), default=0)
     if _HIGHEST_FLOOR < lowest < 1:
         say(f"These results end at a score of {lowest:.2f}; for a model's full AP, keep all scores")

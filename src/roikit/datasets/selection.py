@@ -1,4 +1,4 @@
-"""Which images to train on, validate on and score, where the user names only the dataset."""
+"""Choosing the images to train on, validate on and score, if the user names no split."""
 
 import functools
 import operator
@@ -97,7 +97,7 @@ def unseen_rows(db: RoiDB, split: str | None, models: Sequence[Provenance]) -> n
 
 
 def corrected_rows(db: RoiDB) -> np.ndarray:
-    """(R,) rows of the images whose labels are not just a model's."""
+    """(R,) rows of the images whose labels are not uncorrected pre-labels."""
     if len(db) and db.is_prelabel.all():
         raise RoikitError("these labels are all as a model wrote them; correct some to score on")
     if db.is_prelabel.any():

@@ -1,4 +1,4 @@
-"""Telling backgrounds from images that nobody has labelled yet."""
+"""Distinguishing background images from those that nobody has labelled yet."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ NOTE = (
     "taken to be unlabelled, and is not trained on. Give a background an empty label file.\n"
 )
 
-# Leaving out a real background costs little, and training on unlabelled objects costs much.
+# Both limits are low, as training on unlabelled objects costs more than losing a background.
 _MAX_BACKGROUND_SHARE, _HANDFUL = 0.25, 5
 
 BySplit = Mapping[str | None, list[ImageAnnotation]]

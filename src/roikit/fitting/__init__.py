@@ -90,7 +90,7 @@ def _fitted_to_data(
     if size := geometry.given_image_size(values):
         values |= {"image_size": size}
     else:
-        values |= geometry.image_size(db, current(), budget.is_hurried(current(), device))
+        values |= geometry.image_size(db, current(), budget.is_short_budget(current(), device))
     values = geometry.scales(db, current(), values) | values
     for rule in (geometry.crop, geometry.stride, geometry.anchors):
         values = rule(db, current()) | values

@@ -1,4 +1,4 @@
-"""How much work a run's budget pays for on its device, and how much of it goes on validation."""
+"""Converting a run's budget into work on its device, and planning its validations."""
 
 import math
 from typing import Any, NamedTuple
@@ -33,8 +33,8 @@ def standard_minutes(db: RoiDB, settings: Settings, device: Device) -> float:
     return steps / _STEPS_PER_MINUTE
 
 
-def is_hurried(settings: Settings, device: Device) -> bool:
-    """Whether a CPU has so few minutes that more steps are worth more than more pixels."""
+def is_short_budget(settings: Settings, device: Device) -> bool:
+    """Whether the CPU budget is so short that smaller images, and so more steps, learn more."""
     minutes = settings.budget.minutes
     return minutes is not None and not device.is_gpu and minutes * device.speed < _HURRIED_MINUTES
 

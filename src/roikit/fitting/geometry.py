@@ -65,20 +65,20 @@ def given_image_size(given: Mapping[str, Any]) -> int | None:
     )
 
 
-def image_size(db: RoiDB, settings: Settings, is_hurried: bool) -> dict[str, Any]:
-    """The short side at which small objects are clear; in a hurry, less if the crop shrinks."""
+def image_size(db: RoiDB, settings: Settings, is_short_budget: bool) -> dict[str, Any]:
+    """The short side at which small objects are clear. A short budget may take less."""
     neck = settings.model.backbone.neck
     if neck == "none":
         return {}
     size = size_for_small_objects(db, settings, _SMALL_OBJECT_PIXELS[neck])
-    if is_hurried and _trains_on_crops(settings) and not fits_smallest_crop(db, settings):
+    if is_short_budget and _trains_on_crops(settings) and not fits_smallest_crop(db, settings):
         fitting = rounded(_MIN_CROP / _CROP_ROOM / _long_side(_non_ignored_sides(db, short_side=1)))
         size = min(size, max(fitting, size_for_small_objects(db, settings, _BARELY_VISIBLE_PIXELS)))
     return {"image_size": size}
 
 
 def scales(db: RoiDB, settings: Settings, settled: Collection[str]) -> dict[str, Any]:
-    """Short sides around the image size, and a longest side that spares most images."""
+    """Training scales around the image size, and a `max_size` that limits few images."""
     size = settings.model.input.image_size
     if settings.model.backbone.neck == "none":
         return {"scales": [size]}
@@ -109,7 +109,7 @@ def fits_smallest_crop(db: RoiDB, settings: Settings) -> bool:
 
 
 def stride(db: RoiDB, settings: Settings) -> dict[str, Any]:
-    """A finer map only where small objects would fall between the cells."""
+    """The feature stride: 8, or 4 if small objects would fall between the cells."""
     small, _ = _size_range(_input_sides(db, settings))
     if settings.model.backbone.neck == "pyramid":
         return {"stride": 8 if small >= 64 else 4}
@@ -135,7 +135,7 @@ def anchors(db: RoiDB, settings: Settings) -> dict[str, Any]:
 
 
 def head_context(db: RoiDB, settings: Settings) -> dict[str, Any]:
-    """No margin and no second pass where they would do more harm than good."""
+    """Settings that turn off `pool_margin` and `refine_rois` where they would lower accuracy."""
     backbone = settings.model.backbone
     small, _ = _size_range(_input_sides(db, settings))
     if small >= _AMPLE_CELLS * backbone.stride:  # both would only merge neighbours

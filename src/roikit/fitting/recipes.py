@@ -128,7 +128,7 @@ def values(
 
 
 def _cache_plan(name: str, db: RoiDB, settings: Settings, device: Device) -> dict[str, int]:
-    """More views of each image if there is time to spare; under `brief`, perhaps fewer images."""
+    """The number of cached views for each image or, under `brief`, of images for each minute."""
     if name != "brief":
         views = _affordable_views(db, settings, device, _TOKEN_SHARE) // len(db)
         return {"cached_views": min(max(views, 1), _MAX_VIEWS)}
@@ -147,7 +147,7 @@ def _is_affordable(name: str, db: RoiDB, settings: Settings, device: Device) -> 
 
 
 def _affordable_views(db: RoiDB, settings: Settings, device: Device, share: float) -> int:
-    """How many images' features fit in this share of the budget, and in `feature_cache_mb`."""
+    """The number of views whose features fit in this share of the budget, and in the cache."""
     backbone = settings.model.backbone
     width = next((_WIDTHS[word] for word in _WIDTHS if word in backbone.transformer), 1)
     pixels = geometry.mean_pixels(db, settings.model.input.image_size)

@@ -55,7 +55,7 @@ def _sample(values: np.ndarray) -> np.ndarray:
 
 
 def _without_fill(sample: np.ndarray) -> np.ndarray:
-    """The (N,) values, less any that marks missing pixels and lies far from all the others."""
+    """The (N,) values, without any that marks missing pixels and lies far from all the others."""
     rest = sample[~np.isin(sample, _FILL_VALUES)]
     if not rest.size or rest.min() == rest.max():
         return sample

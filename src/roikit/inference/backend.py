@@ -1,4 +1,4 @@
-"""What `Detector` needs of whatever runs the network: PyTorch, or onnxruntime for an export."""
+"""The interface between `Detector` and a runtime: PyTorch, or onnxruntime for an export."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
@@ -41,7 +41,7 @@ class Backend(Protocol):
 
     @property
     def suppression(self) -> Suppression:
-        """The model's own."""
+        """The NMS settings that the model was saved with."""
 
     def detect(
         self, images: Iterable[np.ndarray], suppression: Suppression

@@ -131,7 +131,7 @@ class Detector:
     ) -> None:
         """Write an ONNX file. With the path of a dataset as `int8`, it is quantised on that."""
         if not os.fspath(path).lower().endswith(".onnx"):
-            raise SettingsError(f"an export must end in .onnx, unlike {path}")
+            raise SettingsError(f"an export must end in .onnx, not {path}")
         source = make_section(SourceSettings, settings)
         if int8 is None and (split or source != SourceSettings()):
             raise SettingsError("settings that describe a dataset need that dataset as int8")

@@ -27,7 +27,7 @@ SMALLEST_TILE = 64
 
 @dataclass(frozen=True)
 class PredictOptions:
-    """What `Detector.predict` takes besides its source. None leaves the choice to the model."""
+    """The options of `Detector.predict`. None leaves the choice to the model."""
 
     min_score: MinScore | None = None
     tile: int | None = None
@@ -41,12 +41,12 @@ class PredictOptions:
         if self.tile and self.tile < SMALLEST_TILE:
             raise SettingsError(f"a tile must be at least {SMALLEST_TILE} pixels across, or 0")
         if self.nms_iou is not None and not 0 <= self.nms_iou <= 1:
-            raise SettingsError(f"nms_iou must lie between 0 and 1, unlike {self.nms_iou}")
+            raise SettingsError(f"nms_iou must lie between 0 and 1, not {self.nms_iou}")
         most = limits.OBJECTS_PER_IMAGE
         if self.max_detections is not None and self.max_detections not in range(1, most + 1):
             raise SettingsError(f"max_detections must be a whole number from 1 to {most:,}")
         if self.every < 1 or self.every % 1:
-            raise SettingsError(f"every must be a whole number of frames, unlike {self.every}")
+            raise SettingsError(f"every must be a whole number of frames, not {self.every}")
 
 
 class Prediction(NamedTuple):

@@ -119,7 +119,7 @@ class Search:
     def _as_cut_out_or_thumbnail(
         self, enlarged: Detections, pixels: np.ndarray, side: int
     ) -> Detections:
-        """The surer detections: those in the enlarged image, or in it at its own size."""
+        """The detections with the higher mean score: in the enlarged or the unscaled image."""
         (found,) = self._in_windows(pixels, np.array([[0, 0, *_size(pixels)]]), (side, side))
         scores = [self._sure(candidate).scores for candidate in (enlarged, found)]
         enlarged_mean, unscaled_mean = (each.mean() if len(each) else 0 for each in scores)
@@ -140,10 +140,7 @@ class Search:
         return tiles.merge(whole, by_tile, windows, merging)
 
     def _with_crowd(self, found: Detections, load: Load, canvas: Size | None = None) -> Detections:
-        """More detections, if there are so many that the proposals may have run out.
-
-        Ever smaller parts of the image get a pass each, at the same scale, until no more appear.
-        """
+        """The detections, with more from ever smaller tiles if the proposals may have run out."""
         crowd, first = self.backend.suppression.max_detections / 2, found
         if self._count(found) <= crowd:
             return found
@@ -185,7 +182,7 @@ class Search:
         return self._evidence(whole) if is_usual else 0
 
     def _evidence(self, found: Detections) -> float:
-        """The detections, each counted from 0 at the threshold to 1 at a score of 1."""
+        """The sum of the scores over the threshold, each rescaled to run from 0 there to 1."""
         threshold = self._thresholds.min_score
         return float((self._sure(found).scores - threshold).sum() / max(1 - threshold, 1e-6))
 

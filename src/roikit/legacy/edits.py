@@ -73,7 +73,7 @@ def forget() -> None:
 
 
 def tell(message: str, report: Callable[[str], None] = say) -> None:
-    """Report what was taken from where, once."""
+    """Print a message about the checkout, once."""
     if message not in state.told:
         state.told.add(message)
         report(shown(message))

@@ -69,7 +69,7 @@ _IMAGENET_WEIGHTS = re.compile(
 
 
 def experiment(path: StrPath, flavour: Flavour) -> dict[str, Any] | None:
-    """What the flavour's `.yml` file at such a path sets, if it has one."""
+    """The values in the flavour's published `.yml` file at this path, if it has one."""
     file = PurePath(path)
     known = _TF_EXPERIMENTS if flavour.follows_tf else _CAFFE_EXPERIMENTS
     values = (_JWYANG_EXPERIMENTS if flavour == Flavour.JWYANG else known).get(file.stem)

@@ -1,4 +1,4 @@
-"""What scripts import from the originals' tools/, as in `from train_net import ...`."""
+"""The functions that scripts import from the originals' tools/, such as train_net.py."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""How far a score could differ on other images of the same kind, by resampling the images."""
+"""Confidence intervals for scores, by bootstrap resampling of the images."""
 
 import numpy as np
 
@@ -25,10 +25,10 @@ def ap50_range(sample: RoiDB, matches: voc.MatchedDetections, whole: RoiDB) -> I
     return float(max(centre - spread, 0)), float(min(centre + spread, 1))
 
 
-def deviations(
+def resampled_deviations(
     db: RoiDB, matches: voc.MatchedDetections, is_kept: np.ndarray
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """How each figure moves in each of B resamples: (B,) by name, and (K, B) for each class's AP50.
+    """Deviations from the mean in B resamples: (B,) for each figure, and (K, B) for class AP50s.
 
     `is_kept` is the (D,) mask of the detections that reach the threshold.
     """
@@ -46,13 +46,13 @@ def deviations(
         "count_bias": np.ma.divide(counted - objects, objects),
     }
     # From their own mean, since resampling itself flatters AP.
-    moves = {name: np.ma.filled(values - values.mean(), 0) for name, values in figures.items()}
-    return moves, (by_iou[0] - by_iou[0].mean(axis=1, keepdims=True)).filled(0)
+    deviations = {name: np.ma.filled(values - values.mean(), 0) for name, values in figures.items()}
+    return deviations, (by_iou[0] - by_iou[0].mean(axis=1, keepdims=True)).filled(0)
 
 
-def interval(value: float, moves: np.ndarray, least: float = 0, most: float = 1) -> Interval:
-    """The 95% interval around a figure, from its (B,) moves."""
-    low, high = np.percentile(moves, [2.5, 97.5])
+def interval(value: float, deviations: np.ndarray, least: float = 0, most: float = 1) -> Interval:
+    """The 95% interval around a figure, from its (B,) deviations."""
+    low, high = np.percentile(deviations, [2.5, 97.5])
     return float(max(value + min(low, 0), least)), float(min(value + max(high, 0), most))
 
 

@@ -1,4 +1,4 @@
-"""What a report needs to show every mistake and label error, each within its whole image."""
+"""The data of a report's browser, which shows each mistake and label error in its image."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What an evaluation comes to, in sentences."""
+"""An evaluation's conclusions, in sentences."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

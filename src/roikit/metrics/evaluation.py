@@ -27,7 +27,7 @@ _FEWEST_IMAGES = 5  # below which resampling shows too little of chance
 
 @dataclass(frozen=True)
 class Difference:
-    """One model's figure less another's, on the same images."""
+    """One model's figure minus another's, on the same images."""
 
     value: float
     interval: Interval
@@ -68,10 +68,10 @@ class Evaluation:
     count_bias: float | None
     count_error: float
     coco_max_detections: int  # scored for each class in an image
-    # These are internal: what was scored, and how each headline figure moves under resampling.
+    # These are internal: what was scored, and each headline figure's bootstrap deviations.
     db: RoiDB = field(repr=False, compare=False)
     results: Sequence[Detections] = field(repr=False, compare=False)
-    moves: dict[str, np.ndarray] = field(repr=False, compare=False)
+    deviations: dict[str, np.ndarray] = field(repr=False, compare=False)
 
     @property
     def objects(self) -> int:
@@ -82,8 +82,8 @@ class Evaluation:
         """The 95% interval of each headline figure."""
         limits = {"count_bias": (-1, np.inf)}
         return {
-            name: bootstrap.interval(self._figure(name) or 0, moves, *limits.get(name, (0, 1)))
-            for name, moves in self.moves.items()
+            name: bootstrap.interval(self._figure(name) or 0, deviations, *limits.get(name, (0, 1)))
+            for name, deviations in self.deviations.items()
         }
 
     @cached_property
@@ -99,19 +99,21 @@ class Evaluation:
         return threshold_targets.threshold_for(self.db, matches, precision, recall, per_class)
 
     def compare(self, baseline: "Evaluation") -> dict[str, Difference]:
-        """How far its `ap50` and `ap` lie above the baseline's, with both resampled alike."""
+        """Its `ap50` and `ap` minus the baseline's, with intervals from paired resamples."""
         if self.db.paths != baseline.db.paths:
             raise RoikitError("only scores on the same images, in one order, can be compared")
         differences = {}
         for name in ("ap50", "ap"):
             value = (self._figure(name) or 0) - (baseline._figure(name) or 0)
-            low, high = bootstrap.interval(value, self.moves[name] - baseline.moves[name], -1)
+            low, high = bootstrap.interval(
+                value, self.deviations[name] - baseline.deviations[name], -1
+            )
             is_significant = self.images >= _FEWEST_IMAGES and (low > 0 or high < 0)
             differences[name] = Difference(value, (low, high), is_significant)
         return differences
 
     def to_dict(self) -> dict[str, Any]:
-        """What `roikit evaluate --json` prints."""
+        """The scores as `roikit evaluate --json` prints them."""
         values = {one.name: getattr(self, one.name) for one in fields(self) if one.compare} | {
             "classes": {name: asdict(scores) for name, scores in self.classes.items()},
             "intervals": self.intervals,
@@ -197,7 +199,7 @@ def score(
     thresholds = class_names.thresholds(threshold, db.classes, best)
     kept = [found[found.scores >= thresholds[found.labels]] for found in results]
     counted = Counts.of(db, kept, np.array([-np.inf]))
-    moves, class_moves = bootstrap.deviations(
+    deviations, class_deviations = bootstrap.resampled_deviations(
         db, matches, matches.scores >= thresholds[matches.labels]
     )
 
@@ -210,7 +212,7 @@ def score(
                 ap50=curve.area(),
                 ap50_11point=curve.eleven_point(),
                 coco_ap=float(coco_aps[label]),
-                ap50_interval=bootstrap.interval(curve.area(), class_moves[label]),
+                ap50_interval=bootstrap.interval(curve.area(), class_deviations[label]),
             )
         classes[name] = scores
     if isinstance(threshold, Mapping):
@@ -228,7 +230,7 @@ def score(
         **_at_threshold(counted, ALL),
         db=db,
         results=results,
-        moves=moves,
+        deviations=deviations,
     )
 
 

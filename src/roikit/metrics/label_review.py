@@ -97,7 +97,7 @@ def _image_errors(
 
 
 def _suspicion_of_nothing(db: RoiDB, results: Sequence[Detections]) -> np.ndarray:
-    """(M,) for each label: how unseen it is, where the model sees most others of its kind."""
+    """(M,) each label's suspicion of being on nothing: high if it is missed, unlike its peers."""
     strongest = []
     for row, found in enumerate(results):
         iou = boxes.iou(db.objects_of(row).boxes, found.boxes.astype(np.float64))

@@ -36,7 +36,7 @@ def in_size_range(areas: np.ndarray, sides: tuple[float, float]) -> np.ndarray:
 def proposal_recall(db: RoiDB, limit: int | None = None) -> dict[str, dict[float, float]]:
     """The recall of each image's first `limit` stored proposals, as `result[size][iou]`.
 
-    The sizes are "all", "small", "medium" and "large", less those that no object has.
+    The sizes are "all", "small", "medium" and "large", without those that no object has.
     """
     if db.proposals is None:
         raise ValueError("this dataset has no stored proposals; see RoiDB.with_proposals")

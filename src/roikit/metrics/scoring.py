@@ -21,7 +21,7 @@ from roikit.utils.files import StrPath
 
 
 class Predictor(Protocol):
-    """What is needed of `inference.search.Search`, which lies above this layer."""
+    """The interface of `inference.search.Search`, which this layer cannot import."""
 
     @property
     def classes(self) -> tuple[str, ...]: ...
@@ -32,7 +32,7 @@ class Predictor(Protocol):
 
 @runtime_checkable
 class Detector(Protocol):
-    """What is needed of `roikit.Detector`."""
+    """The interface of `roikit.Detector`, which this layer cannot import."""
 
     @property
     def search(self) -> Predictor: ...
@@ -53,7 +53,7 @@ def evaluate(
     Precision, recall and counts are at `min_score`, by default the detector's own.
     """
     if isinstance(min_score, int | float) and not 0 <= min_score <= 1:
-        raise SettingsError(f"min_score must lie between 0 and 1, unlike {min_score}")
+        raise SettingsError(f"min_score must lie between 0 and 1, not {min_score}")
     if not isinstance(db, RoiDB):
         db = _load_for(detector.search if isinstance(detector, Detector) else None, db, split)
     elif split:

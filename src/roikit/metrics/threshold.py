@@ -18,30 +18,30 @@ def choose(db: RoiDB, matches: voc.MatchedDetections) -> float | None:
     """A threshold for images like these; None if no detection is right.
 
     F1 is nearly flat around its peak, so that on few images the peak lies almost anywhere. The
-    threshold that counts as many objects as there are varies less. Their mean is drawn towards a
+    threshold that counts as many objects as there are varies less. Their mean is shrunk towards a
     typical threshold, the more so the less evidence there is.
     """
     if (best := voc.best_threshold(db, matches)) is None:
         return None
     is_true, is_false = matches.true_and_false_positives()
     objects = int(voc.object_counts(db).sum())
-    balanced = _keeping(matches.scores[is_true | is_false], objects)
+    balanced = _threshold_keeping(matches.scores[is_true | is_false], objects)
     measured = (best[0] + balanced) / 2
 
     images = len(np.unique(db.object_image_rows()[~db.objects.ignored]))
     evidence = math.sqrt(images * objects)  # the objects of one image are far from independent
-    drawn_in = np.average([measured, TYPICAL_THRESHOLD], weights=[evidence, _TYPICAL_WEIGHT])
+    shrunk = np.average([measured, TYPICAL_THRESHOLD], weights=[evidence, _TYPICAL_WEIGHT])
     # A briefly trained model scores everything low, and would find nothing near that one.
     found = matches.scores[is_true & (matches.scores >= best[0])]
-    return float(min(drawn_in, max(measured, np.median(found))))
+    return float(min(shrunk, max(measured, np.median(found))))
 
 
 def is_rough(images: int, objects: int) -> bool:
-    """Whether these are too few to measure a threshold well."""
+    """Whether there are too few images or objects to measure a threshold well."""
     return images < _ENOUGH_IMAGES or objects < _ENOUGH_OBJECTS
 
 
-def _keeping(scores: np.ndarray, count: int) -> float:
+def _threshold_keeping(scores: np.ndarray, count: int) -> float:
     """The middle of the thresholds that keep `count` of the falling `scores`, or else all."""
     last = min(count, len(scores)) - 1
     return float(scores[last] + np.append(scores, 0)[last + 1]) / 2

@@ -35,7 +35,7 @@ def threshold_for(
 
 
 def _threshold(matches: voc.MatchedDetections, objects: int, measure: str, target: float) -> float:
-    """The one that reaches the target at the least cost to the other measure."""
+    """The threshold that reaches the target at the least cost to the other measure."""
     scores, curve = matches.scores, voc.Curve.of(matches, objects)
     next_scores, values = np.append(scores[1:], 0), getattr(curve, measure)
     can_cut = scores > next_scores[: len(scores)]

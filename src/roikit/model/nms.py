@@ -58,11 +58,11 @@ def dense_nms(boxes: Tensor, scores: Tensor, iou: float, limit: int) -> Tensor:
     kept: list[Tensor] = []
     for block, entrants in zip(blocks, has_score, strict=True):
         for earlier, is_kept in zip(blocks, kept, strict=False):
-            entrants = entrants & ~_beaten(is_kept, _conflicts(earlier, block, iou))
+            entrants = entrants & ~_suppressed(is_kept, _conflicts(earlier, block, iou))
         # A box stays if no better box that stays conflicts with it. Each sweep settles one link.
         survivors, conflicts = entrants, _conflicts(block, block, iou).triu_(1)
         for _ in range(_SWEEPS):
-            survivors = entrants & ~_beaten(survivors, conflicts)
+            survivors = entrants & ~_suppressed(survivors, conflicts)
         kept.append(survivors)
 
     by_rank = torch.cat(kept, dim=1).view_as(order)
@@ -81,6 +81,6 @@ def _conflicts(better: Tensor, worse: Tensor, iou: float) -> Tensor:
     return (intersection(better, worse) > least).to(dtype)
 
 
-def _beaten(is_kept: Tensor, conflicts: Tensor) -> Tensor:
-    """(M, B): which boxes have one of the (M, A, B) `conflicts` with one of the (M, A) kept."""
+def _suppressed(is_kept: Tensor, conflicts: Tensor) -> Tensor:
+    """(M, B) mask of the boxes that conflict with a kept one, from (M, A, B) and (M, A) masks."""
     return (is_kept[:, None].to(conflicts.dtype) @ conflicts)[:, 0] > 0

@@ -1,4 +1,4 @@
-"""What goes into the network and comes out of it. Boxes are in the resized images' pixels.
+"""The network's inputs and outputs. Boxes are in the resized images' pixels.
 
 A batch is padded to fixed shapes, and masks say which slots are real.
 """

@@ -63,5 +63,5 @@ def thresholds(
     elif min_score is not None:
         values[:] = min_score
     if not (values <= 1).all():
-        raise SettingsError(f"min_score must lie between 0 and 1, unlike {min_score}")
+        raise SettingsError(f"min_score must lie between 0 and 1, not {min_score}")
     return values

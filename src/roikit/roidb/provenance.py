@@ -1,4 +1,4 @@
-"""What a model was trained on. Images are identified by content, so a dataset may move."""
+"""A record of a model's training data. Images are identified by content, so they may move."""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Where a network runs: its device, its precision and its process group."""
+"""Devices, precision, CUDA graphs and process groups."""

@@ -1,4 +1,4 @@
-"""Where a network runs, and in what precision."""
+"""Choosing a network's device and precision."""
 
 import os
 import shutil

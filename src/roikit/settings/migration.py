@@ -1,4 +1,4 @@
-"""The settings in a file of an earlier release, as today's. Every reader of them calls this."""
+"""Migrating the settings in an earlier release's model, checkpoint or config file."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -112,7 +112,7 @@ class RpnSettings:
 
 @dataclass(frozen=True)
 class RoiSettings:
-    """Which RoIs are sampled, from live or stored proposals, and how their targets are scaled."""
+    """The sampling of RoIs, from live or stored proposals, and the scaling of their targets."""
 
     rois_per_image: PositiveCount = 128  # RoIs sampled for the head's loss
     foreground_share: Fraction = 0.25  # the maximum fraction of foreground RoIs

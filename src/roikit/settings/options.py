@@ -39,7 +39,7 @@ def internal(default: Any) -> Any:
 
 def check_pixel_range(values: PixelRange) -> None:
     if values and not (len(values) == 2 and values[0] < values[1]):
-        raise SettingsError(f"pixel_range must be a low and a higher value, unlike {values}")
+        raise SettingsError(f"pixel_range must be a low and a higher value, not {values}")
 
 
 def updated(section: Section, values: Mapping[str, Any]) -> Section:

@@ -16,7 +16,7 @@ class Match(NamedTuple):
 
 
 class SampleMasks(NamedTuple):
-    """What each of N candidates may be sampled as. Those that are neither add no loss."""
+    """The foreground and background among N candidates. The others add no loss."""
 
     foreground: Array  # (N,) bool
     background: Array  # (N,) bool

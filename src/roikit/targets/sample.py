@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
 
 class Quota(NamedTuple):
-    """How many candidates are sampled in an image."""
+    """The number of candidates to sample in an image."""
 
     total: int
     max_foreground: int

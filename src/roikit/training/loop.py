@@ -52,7 +52,7 @@ def train_stages(run: Run, stages: Sequence[Stage], checkpoint: Checkpoint | Non
 
 
 class _Decisions(NamedTuple):
-    """The actions after a step, on which all processes must agree."""
+    """The actions after a step. All processes must agree on them."""
 
     progress: float
     is_checkpoint_due: bool

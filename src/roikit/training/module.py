@@ -47,7 +47,7 @@ class FasterRCNN(nn.Module):
         **settings: Any,
     ) -> None:
         if isinstance(classes, str) or not classes:
-            raise SettingsError(f"classes must be a list of names, unlike {classes!r}")
+            raise SettingsError(f"classes must be a list of names, not {classes!r}")
         reject_unknown(settings, [*flatten(ModelSettings()), *_RUN_SETTINGS])
         given = {"preset": preset, **settings}
         weights = read_initial_weights(given, preset, backbone=backbone)

@@ -1,4 +1,4 @@
-"""How far a stage is through its budget, from 0 to 1, and the learning rate that follows."""
+"""A stage's progress through its budget, from 0 to 1, and the learning rate that follows."""
 
 import math
 import time

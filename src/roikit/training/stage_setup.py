@@ -1,4 +1,4 @@
-"""What a stage of training starts with: its batches, its weights and its share of the budget."""
+"""Setting up a stage of training: its batches, its weights and its share of the budget."""
 
 import copy
 from collections.abc import Sequence

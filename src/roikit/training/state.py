@@ -1,4 +1,4 @@
-"""How far a run has come. Only the training loop changes it, through these methods."""
+"""A run's position. Only the training loop changes it, through these methods."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What a run says at its start and at its end."""
+"""The messages at the start and the end of a run."""
 
 import math
 
@@ -11,7 +11,7 @@ from roikit.metrics.voc import object_counts
 from roikit.training.callbacks.metrics_file import read_records
 from roikit.training.data.splits import RunData
 from roikit.training.run import Run
-from roikit.utils.console import say, warn
+from roikit.utils.console import listed, say, warn
 
 # Below either, accuracy was still rising quickly on every dataset that we measured.
 FEW_STEPS, FEW_EPOCHS = 200, 1
@@ -21,15 +21,14 @@ ENOUGH_OBJECTS = 100  # of each class
 
 def print_plan(run: Run, reason: str) -> None:
     data, settings, db = run.data, run.settings, run.data.train.db
-    class_list = ", ".join(db.classes[:12]) + (", ..." if len(db.classes) > 12 else "")
     count = f"{len(db)} of {len(db) + data.num_unused}" if data.num_unused else len(db)
-    say(f"Training on {count} images with {len(db.objects.labels)} objects: {class_list}")
+    say(f"Training on {count} images with {len(db.objects.labels)} objects: {listed(db.classes)}")
     if num_prelabels := int(db.is_prelabel.sum()):
         say(f"{num_prelabels} of them have pre-labels that nobody has corrected")
     if data.scored and settings.run.validations:
         _print_validation_plan(data, settings.run.val_images)
     else:
-        say("No validation chooses the best weights, so the last are kept")
+        say("There is no validation, so the last weights are kept")
     budget = next(f"{limit:g} {unit}" for unit, limit in vars(settings.budget).items() if limit)
     processes = f", in {run.group.world_size} processes" if run.group.world_size > 1 else ""
     say(f"Preset {settings.run.preset} on {run.compute}{processes}, for {budget}")
@@ -50,7 +49,7 @@ def _print_validation_plan(data: RunData, limit: int) -> None:
     if left_out := len(data.val.db) - total:
         say(f"{left_out} more are left out, as training images or uncorrected pre-labels")
     if unused := len(data.hold_out.unused):
-        say(f"{unused} images are too like the held-out ones to train on, such as the next frames")
+        say(f"{unused} images are left out as too like the held-out ones, such as adjacent frames")
 
 
 def print_threshold(run: Run) -> None:
@@ -80,7 +79,7 @@ def print_score(run: Run) -> None:
     images = counted(len(run.data.scored), "validation image")
     if "ap50_range" in best:
         low, high = best["ap50_range"].values()
-        advice = "a sample of them tells no more, but roikit evaluate scores them all"
+        advice = "the range comes from a sample, and roikit evaluate scores them all"
         say(f"AP50 is from {low:.2f} to {high:.2f} on the {images}; {advice}")
     else:
         scores = (f"{name.upper()} is {value:.3f}" for name, value in best["validation"].items())
@@ -110,7 +109,5 @@ def print_ending(run: Run) -> None:
         label for label in np.argsort(counts, kind="stable") if counts[label] < ENOUGH_OBJECTS
     ]
     if scarce and not data.num_unused:
-        listed = ", ".join(
-            f"{data.train.db.classes[label]} ({counts[label]})" for label in scarce[:5]
-        )
-        say(f"More labels would help, above all of {listed}")
+        names = [f"{data.train.db.classes[label]} ({counts[label]})" for label in scarce]
+        say(f"More labels would help, above all of {listed(names, most=5)}")

@@ -29,6 +29,11 @@ def warn_about(problems: Sequence[Problem]) -> None:
         warn(summarise(problems, examples=2))
 
 
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """The first names, joined by commas, with an ellipsis for any others."""
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+
+
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """`items`, with a transient progress bar if stderr is a terminal."""
     if shows_bars():

@@ -23,7 +23,10 @@ _HEAD_BYTES = 2**16
 
 
 class Kind(NamedTuple):
-    """A kind of output, which is known by its content."""
+    """A kind of output, recognised by its first bytes.
+
+    A format's own reader would not do: it may be an extra, and cannot tell who wrote a file.
+    """
 
     title: str
     pattern: bytes  # matches the start of such a file

@@ -79,7 +79,7 @@ class Tracker:
         return replace(detections, labels=labels, ids=ids)[ids > 0]
 
     def _match(self, seen: np.ndarray, is_confident: np.ndarray) -> dict[int, _Track]:
-        """Each matched row's track, which takes in its box. The confident rows choose first."""
+        """Each matched detection's track, updated with its box. Confident ones match first."""
         expected = np.reshape([track.advance() for track in self._tracks], (-1, 4))
         pairs = _assign(boxes.iou(_padded(expected), _padded(seen)) * is_confident, _MIN_IOU)
         weak_overlaps = boxes.iou(expected, seen) * ~is_confident
@@ -91,7 +91,7 @@ class Tracker:
 
 
 def _one_per_object(detections: Detections) -> Detections:
-    """The detections that lie on no better one. NMS lets each class claim an object."""
+    """The detections that overlap no better one of any class, as NMS works only within classes."""
     repeats = np.triu(boxes.iou(detections.boxes, detections.boxes) > _SAME_OBJECT_IOU, k=1)
     return detections[~repeats.any(axis=0)]
 
@@ -102,7 +102,7 @@ def _padded(corners: np.ndarray) -> np.ndarray:
 
 
 def _assign(overlaps: np.ndarray, min_iou: float) -> dict[int, int]:
-    """By column, its row in the one-to-one pairs with the greatest total of (T, D) overlaps."""
+    """The row matched to each column, in the assignment with the greatest total (T, D) overlap."""
     overlaps = overlaps * (overlaps >= min_iou)
     pairs = zip(*linear_sum_assignment(overlaps, maximize=True), strict=True)
     return {int(column): int(row) for row, column in pairs if overlaps[row, column]}

@@ -52,7 +52,7 @@ class PathIndex:
         return fold_case(stem) in self._by_stem or fold_case(name) in self._by_stem
 
     def _rows(self, name: str, stem: str) -> list[int]:
-        """The rows with this stem, or else with the one that it had before or after an upload."""
+        """The rows with this stem, or else with the stem before or after a web tool renamed it."""
         for key in map(fold_case, (stem, name)):
             if rows := self._by_stem.get(key):
                 return rows
@@ -88,7 +88,7 @@ class PathIndex:
         return [row for group in groups for row in self._prefer_exact(group, name, stem)]
 
     def _narrow(self, rows: list[int], folders: list[str]) -> list[int]:
-        """The rows that end in the most of `folders`. Each video's frames may have one name."""
+        """The rows whose paths share the longest tail with `folders`, among files of one name."""
         for depth, folder in enumerate(reversed(folders), 2):
             key = rows[0], len(rows), depth
             if key not in self._by_folder:
@@ -182,7 +182,7 @@ class ImageFinder:
         return [[index.paths[row] for row in index.match(name)] for name in names]
 
     def _unclaimed_candidates(self, names: Sequence[str]) -> list[list[Path]]:
-        """Each name's candidates. One that fits only loosely never takes another name's image."""
+        """Each name's candidate images. A loose match never takes another name's exact match."""
         candidates = list(map(self.candidates, names))
         has_stem = self._index.has_stem
         is_exact = [has_stem(name) or has_stem(uploads.unescaped(name)) for name in names]
@@ -258,5 +258,5 @@ def _split(query: str) -> tuple[list[str], str, str]:
 
 
 def _prefix_length(a: Sequence[str], b: Sequence[str]) -> int:
-    """How many leading names two sequences have in common."""
+    """The number of leading names that two sequences share."""
     return sum(takewhile(bool, map(operator.eq, a, b)))

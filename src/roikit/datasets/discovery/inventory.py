@@ -1,4 +1,4 @@
-"""Saying what a folder holds, when it holds no labels that can be read."""
+"""Describing a folder in which no labels were found, for the error message."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Where to look for labels and images, given the paths that the user named."""
+"""The folders to search for labels and images, given the user's paths."""
 
 import os
 from contextlib import suppress

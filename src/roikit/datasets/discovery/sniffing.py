@@ -1,4 +1,4 @@
-"""Telling what a file holds from its first bytes, without parsing it."""
+"""Recognising a file's format from its first bytes, without parsing it."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ _XML_TAG = re.compile(r"<(\w+)")
 
 
 def head(file: Path) -> str:
-    """The file's start, enough to recognise it in any encoding, so that a wrong one is reported."""
+    """The file's start as ASCII-like text, so that a file in a wrong encoding is recognised too."""
     try:
         with file.open("rb") as stream:
             start = stream.read(_HEAD_BYTES).replace(b"\0", b"")

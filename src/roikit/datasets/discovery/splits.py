@@ -19,7 +19,7 @@ _WORD = re.compile(r"([a-z]+)\d*", re.IGNORECASE)
 
 @lru_cache(maxsize=4096)
 def canonical_split(name: str | None) -> str | None:
-    """Which of train, val, test and trainval `name` spells, if any: "valid2017" gives "val"."""
+    """The standard name of a split, or None: "valid2017" gives "val"."""
     word = _WORD.fullmatch(name or "")
     return _CANONICAL.get(word[1].lower()) if word else None
 

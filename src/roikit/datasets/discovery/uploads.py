@@ -23,5 +23,5 @@ def without_hash(stem: str) -> str:
 
 
 def as_uploaded(stem: str) -> str:
-    """The stem as the server stores it, less the hash: "a (1)" gives "a_1"."""
+    """The stem as the server stores it, without the hash: "a (1)" gives "a_1"."""
     return re.sub(r"[^-\w.]", "", stem.strip().replace(" ", "_"))

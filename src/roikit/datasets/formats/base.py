@@ -100,7 +100,7 @@ class WritableFormat(LabelFormat, Protocol):
         """A writer for the images at these relative paths. It never replaces a label file."""
 
     def count_export_losses(self, db: RoiDB) -> dict[str, int]:
-        """How many things in `db` the format cannot hold, by what happens to them."""
+        """The number of things in `db` that the format cannot hold, by the kind of loss."""
 
 
 @runtime_checkable
@@ -206,7 +206,7 @@ def labelled_images(db: RoiDB) -> Iterator[LabelledImage]:
 
 
 def count_mask_areas(objects: Objects) -> int:
-    """How many objects have an area that is not their box's."""
+    """The number of objects whose area differs from their box's."""
     return int((~np.isclose(objects.areas, boxes.area(objects.boxes), rtol=1e-3)).sum())
 
 

@@ -1,4 +1,4 @@
-"""Settling what a box's four numbers mean, in formats that do not fix it."""
+"""Inferring the meaning of a box's four numbers, in formats that leave it open."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from roikit.datasets.formats import shapes
 from roikit.errors import Problem
 from roikit.settings.data import BoxFormat
 
-# What a file says of its boxes: their format, or only a custom, or that they end with a size.
+# What a file says of its boxes: their format, their usual one, or only that they end with a size.
 Convention = BoxFormat | Literal["usually xyxy", "usually xywh", "x, y and size"]
 
 _CHOICES = {
@@ -50,7 +50,7 @@ def settle(
 
 
 def _readings(values: np.ndarray, convention: Convention, are_fractions: bool) -> list[BoxFormat]:
-    """The formats that (N, 4) values may be in. A custom holds unless the numbers cast doubt."""
+    """The box formats that fit the (N, 4) values. The usual one wins unless they contradict it."""
     starts, ends = values[:, :2], values[:, 2:]
     could_be_corners = (ends < starts).any(axis=1).mean() <= _MAX_SWAPPED_FRACTION
     could_be_centres = (starts - ends / 2).min() >= (-0.01 if are_fractions else -1)
@@ -59,7 +59,7 @@ def _readings(values: np.ndarray, convention: Convention, are_fractions: bool) -
     if convention == "usually xywh":
         if could_be_corners:
             return ["xywh", "xyxy", "cxcywh"] if could_be_centres else ["xywh", "xyxy"]
-        # Pixels are COCO's by custom, but fractions are as often YOLO's.
+        # Pixels are usually COCO's, but fractions are as often YOLO's.
         return ["xywh", "cxcywh"] if could_be_centres and are_fractions else ["xywh"]
     if convention == "x, y and size":
         return ["xywh", "cxcywh"] if could_be_centres else ["xywh"]

@@ -15,11 +15,12 @@ import numpy as np
 from roikit.datasets.annotations import AnnotationSet, Corners, ImageAnnotation, Label
 from roikit.datasets.discovery import sniffing
 from roikit.datasets.discovery.location import DatasetLocation
-from roikit.datasets.discovery.splits import find_split_lists, split_from_path
+from roikit.datasets.discovery.splits import split_from_path
 from roikit.datasets.formats import base, coco_results, prelabel_marks, shapes
 from roikit.datasets.formats.base import LabelSource, Layout, Prelabels, id_key
 from roikit.datasets.formats.destination import Destination, shared_file_writer
 from roikit.datasets.formats.json_files import JsonObject, read_json
+from roikit.datasets.formats.sources import with_split_lists
 from roikit.errors import DataError, Problem
 from roikit.roidb import RoiDB
 from roikit.utils import limits
@@ -56,13 +57,12 @@ def find(location: DatasetLocation) -> Layout:
     for file in files:
         split = split_from_path(file.with_suffix(""), location.label_root)
         sources.append(LabelSource(file, split, partial(_read_file, file, split, location)))
-    use_lists = sources and location.file is None and not any(source.split for source in sources)
-    return Layout(sources, find_split_lists(location.tree, location.root) if use_lists else {})
+    return with_split_lists(sources, location)
 
 
 def _looks_like_coco(file: Path, keys: frozenset[str], location: DatasetLocation) -> bool:
-    has_own_keys = sniffing.JSON_LIST not in keys and keys & {"file_name", "bbox", "categories"}
-    if keys & _FOREIGN_KEYS and not has_own_keys:
+    has_coco_keys = sniffing.JSON_LIST not in keys and keys & {"file_name", "bbox", "categories"}
+    if keys & _FOREIGN_KEYS and not has_coco_keys:
         return False
     if location.file is not None or _USUAL_NAME.fullmatch(file.stem):
         return True  # so that a fault in it is reported
@@ -187,7 +187,7 @@ def _around_segmentation(segmentation: Any) -> Corners:
 
 
 def _category_ids(categories: list[JsonObject], used: set[str]) -> dict[str, int | str]:
-    """Ids by class name, less the unused categories that are only supercategories of others."""
+    """Ids by class name, without the unused categories that are only supercategories of others."""
     rows = [(str(c["name"]), c["id"], c.get("supercategory")) for c in categories]
     parents = {str(parent) for name, _, parent in rows if parent != name}
     # Roboflow may give a supercategory and a class one name; the class comes later, and wins.

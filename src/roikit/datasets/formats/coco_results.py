@@ -15,7 +15,7 @@ from roikit.utils.console import warn
 
 Finder = Callable[[JsonObject], int]  # the index of a record's image or class, or a `ValueError`
 
-_OWN_IDS = "the dataset's ids"
+_DATASET_IDS = "the dataset's ids"
 _COCO_IDS = [k for k in range(1, 91) if k not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 _NUM_COMPARED = 1000  # of the best detections, to judge a numbering by
 
@@ -45,15 +45,15 @@ def _parse(record: JsonObject, find_image: Finder, find_class: Finder) -> Stored
 
 
 def _readers(path: Path, records: list[JsonObject], db: RoiDB) -> tuple[Finder, Finder]:
-    """How to find a record's image and class: by the dataset's ids, or as Ultralytics has them."""
+    """Functions that give a record's image and class: by the dataset's ids, or by Ultralytics'."""
     image_finders, class_finders = _image_finders(db), _class_finders(db)
-    by_id = image_finders[_OWN_IDS], class_finders[_OWN_IDS]
+    by_id = image_finders[_DATASET_IDS], class_finders[_DATASET_IDS]
     usable_images = _usable(image_finders, records, ("image_id", "file_name"))
     usable_classes = _usable(class_finders, records, ("category_id",))
     readings = [(images, classes) for images in usable_images for classes in usable_classes]
     if not readings:  # the first record at fault is reported
         return next(iter(usable_images.values()), by_id[0]), by_id[1]
-    if readings == [(_OWN_IDS, _OWN_IDS)]:
+    if readings == [(_DATASET_IDS, _DATASET_IDS)]:
         return by_id
 
     best_records = sorted(records, key=_score_of, reverse=True)[:_NUM_COMPARED]
@@ -65,21 +65,21 @@ def _readers(path: Path, records: list[JsonObject], db: RoiDB) -> tuple[Finder, 
     }
     best, *others = sorted(readings, key=lambda reading: -hits[reading])
     is_clear = all(hits[best] > 2 * hits[other] for other in others)
-    if best == (_OWN_IDS, _OWN_IDS) and is_clear:
+    if best == (_DATASET_IDS, _DATASET_IDS) and is_clear:
         return by_id
     numbering = "images by {}, and classes by {}".format(*best)
     is_ultralytics = path.name.endswith("predictions.json") or "file_name" in records[0]
     if not is_ultralytics:
         # A poor model's results must not be renumbered until they score well.
-        if is_clear and best[1] != _OWN_IDS and hits[best]:
+        if is_clear and best[1] != _DATASET_IDS and hits[best]:
             advice = "if Ultralytics wrote it, call it predictions.json, and it is read so"
             warn(f"{path} seems to number {numbering}; {advice}")
         return usable_images[best[0] if is_clear else readings[0][0]], by_id[1]
     if is_clear:
         warn(f"{path} is read as Ultralytics' results, with {numbering}")
         return usable_images[best[0]], usable_classes[best[1]]
-    if (_OWN_IDS, _OWN_IDS) in hits:
-        warn(f"{path} is read by {_OWN_IDS}; if Ultralytics wrote it, those may be wrong")
+    if (_DATASET_IDS, _DATASET_IDS) in hits:
+        warn(f"{path} is read by {_DATASET_IDS}; if Ultralytics wrote it, those may be wrong")
         return by_id
     advice = "write each result's file_name, and its class name as category_id"
     raise DataError.of("ambiguous", path, f"its images or classes fit several numberings; {advice}")
@@ -98,13 +98,13 @@ def _image_finders(db: RoiDB) -> dict[str, Finder]:
         (index,) = by_stem.get(id_key(record.get("image_id")), [])  # else a ValueError
         return index
 
-    return {_OWN_IDS: lambda record: lookup.index(record.get("image_id")), "file name": by_name}
+    return {_DATASET_IDS: lambda record: lookup.index(record.get("image_id")), "file name": by_name}
 
 
 def _class_finders(db: RoiDB) -> dict[str, Finder]:
     count = len(db.classes)
     numberings: dict[str, Sequence[object]] = {
-        _OWN_IDS: db.category_ids,
+        _DATASET_IDS: db.category_ids,
         "their order from 1": range(1, count + 1),
         "their order from 0": range(count),
         "COCO's 91 ids": _COCO_IDS if count == len(_COCO_IDS) else [],
@@ -130,7 +130,7 @@ def _class_finder(ids: Sequence[object], classes: Sequence[str]) -> Finder:
 def _usable(
     finders: dict[str, Finder], records: list[JsonObject], keys: tuple[str, ...]
 ) -> dict[str, Finder]:
-    """The finders that know every record's `keys`; of those that agree, only the first."""
+    """The finders that resolve every record. Of those with equal results, the first is kept."""
     distinct = {tuple(str(record.get(key)) for key in keys): record for record in records}
     names: dict[tuple[int, ...], str] = {}
     for name, find in finders.items():
@@ -148,7 +148,7 @@ def _score_of(record: JsonObject) -> float:
 def _count_hits(
     records: list[JsonObject], find_image: Finder, find_class: Finder, db: RoiDB
 ) -> int:
-    """How many detections lie on an object of their class."""
+    """The number of detections that lie on an object of their class."""
     hits = 0
     for record in records:
         try:

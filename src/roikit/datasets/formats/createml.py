@@ -21,7 +21,7 @@ def find(location: DatasetLocation) -> Layout:
     known = {file for file, keys in location.json_keys.items() if _looks_like_createml(keys)}
     # labelImg writes a file for each image. A damaged one counts, so that it is reported.
     folders = {file.parent for file in known if location.is_named_after_image(file)}
-    known.update(sources.with_namesakes(known, location.json_keys))
+    known.update(sources.with_similar_names(known, location.json_keys))
     files = [
         file
         for file in location.json_keys

@@ -1,4 +1,4 @@
-"""Which column of a table of boxes holds what, from its header or else from its first rows."""
+"""Identifying the columns of a table of boxes, from its header or else its first rows."""
 
 import re
 from collections.abc import Sequence

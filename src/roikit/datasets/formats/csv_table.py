@@ -34,7 +34,7 @@ def find(location: DatasetLocation) -> Layout:
     groups = [group for suffix in suffixes for group in location.label_files(suffix).values()]
     dialects = {file: _sniff(file) for group in groups for file in group}
     by_convention: dict[box_format.Convention, dict[Path, AnnotationSet]] = defaultdict(dict)
-    for file in sources.with_namesakes(filter(dialects.get, dialects), dialects):
+    for file in sources.with_similar_names(filter(dialects.get, dialects), dialects):
         delimiter, columns = dialects[file] or (",", None)
         parse = partial(_parse_file, delimiter=delimiter, columns=columns)
         convention = columns.convention if columns else "xyxy"

@@ -22,7 +22,7 @@ _NOT_OBJECTS = ("tag", *_POINT_SHAPES)
 def find(location: DatasetLocation) -> Layout:
     """The CVAT XML files; empty if there are none."""
     files = [file for group in location.label_files(".xml").values() for file in group]
-    files = sources.with_namesakes((f for f in files if _looks_like_cvat(f, location)), files)
+    files = sources.with_similar_names((f for f in files if _looks_like_cvat(f, location)), files)
     return sources.file_layout(sources.parse_files(files, _parse_file), location)
 
 

@@ -1,4 +1,4 @@
-"""Where pre-labels go, so that they join the labels that a folder has, and replace none."""
+"""Placing pre-label files beside a folder's existing labels, without replacing any."""
 
 import itertools
 import os
@@ -88,7 +88,7 @@ class Destination:
                 return beside.with_stem(f"{beside.stem}_{split}") if split else beside
         return self.out / name
 
-    def with_own_file(self, paths: Iterable[Path], suffix: str) -> set[Path]:
+    def with_per_image_file(self, paths: Iterable[Path], suffix: str) -> set[Path]:
         """The `paths` that have a label file of their own."""
         return {path for path in paths if self.label_file(path, suffix).exists()}
 

@@ -23,7 +23,7 @@ CLASS_KEYS = ("category_name", "category", "categories", "label", "labels", "cat
 def find(location: DatasetLocation) -> Layout:
     """The metadata files that hold boxes; empty if there are none."""
     files = [file for group in location.label_files(".jsonl").values() for file in group]
-    files = sources.with_namesakes(filter(_looks_like_metadata, files), files)
+    files = sources.with_similar_names(filter(_looks_like_metadata, files), files)
     parsed = sources.parse_files(files, _parse_file)
     box_format.settle(parsed, "usually xywh", location.box_format)
     class_lists.name_numbered_classes(parsed, location)

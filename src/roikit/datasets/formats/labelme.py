@@ -38,25 +38,25 @@ def find(location: DatasetLocation) -> Layout:
             folders[folder] = [f for f in files if f in known or location.is_named_after_image(f)]
     layout = sources.folder_layout(folders, partial(_read_file, location), location)
     completed = [
-        replace(source, read=partial(_with_own_images, source, location))
+        replace(source, read=partial(_with_embedded_images, source, location))
         for source in layout.sources
     ]
     return layout._replace(sources=completed)
 
 
-def _with_own_images(source: LabelSource, location: DatasetLocation) -> AnnotationSet:
-    """The source's annotations. One with no image in the dataset gets what its file says."""
+def _with_embedded_images(source: LabelSource, location: DatasetLocation) -> AnnotationSet:
+    """The source's annotations. If the dataset lacks an image, its label file supplies it."""
     parsed = source.read()
     for annotation in parsed.annotations:
         if annotation.image is None and not annotation.errors:
             try:
-                annotation.image = _own_image(annotation.source, location)
+                annotation.image = _embedded_or_linked_image(annotation.source, location)
             except binascii.Error:
                 annotation.add_error("bad-json", "its imageData is damaged")
     return parsed
 
 
-def _own_image(file: Path, location: DatasetLocation) -> Path | None:
+def _embedded_or_linked_image(file: Path, location: DatasetLocation) -> Path | None:
     """The image that a label file holds, or else the one that it points to, wherever that lies."""
     document = read_json(file)
     written = PureWindowsPath(str(document.get("imagePath") or ""))
@@ -145,7 +145,7 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
 
 
 def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
-    return Destination(out, find).with_own_file(paths, ".json")
+    return Destination(out, find).with_per_image_file(paths, ".json")
 
 
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:

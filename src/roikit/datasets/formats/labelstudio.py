@@ -71,7 +71,7 @@ def _find_with_predictions(location: DatasetLocation) -> Layout:
 
 def _task_files(location: DatasetLocation) -> list[Path]:
     known = [file for file, keys in location.json_keys.items() if _looks_like_tasks(keys)]
-    return sources.with_namesakes(known, location.json_keys)
+    return sources.with_similar_names(known, location.json_keys)
 
 
 def _looks_like_tasks(keys: frozenset[str]) -> bool:

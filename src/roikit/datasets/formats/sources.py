@@ -14,7 +14,7 @@ from roikit.errors import DataError, Problem
 from roikit.utils.console import track
 
 
-def with_namesakes(known: Iterable[Path], files: Iterable[Path]) -> list[Path]:
+def with_similar_names(known: Iterable[Path], files: Iterable[Path]) -> list[Path]:
     """The `files` named like a known one, so that a split's damaged file is not passed over."""
     known = set(known)
     names = {file.name for file in known}
@@ -63,7 +63,7 @@ def file_layout(parsed: Mapping[Path, AnnotationSet], location: DatasetLocation)
             sources.append(
                 LabelSource(path, split, partial(_attach, part, folder, split, location))
             )
-    return _with_split_lists(sources, location)
+    return with_split_lists(sources, location)
 
 
 def folder_layout(
@@ -81,7 +81,7 @@ def folder_layout(
 
     splits = {folder: split_from_path(folder, location.label_root) for folder in folders}
     sources = [LabelSource(path, name, partial(read, path, name)) for path, name in splits.items()]
-    return _with_split_lists(sources, location)
+    return with_split_lists(sources, location)
 
 
 def _attach(
@@ -91,6 +91,7 @@ def _attach(
     return parsed
 
 
-def _with_split_lists(sources: list[LabelSource], location: DatasetLocation) -> Layout:
+def with_split_lists(sources: list[LabelSource], location: DatasetLocation) -> Layout:
+    """The layout of `sources`. If none has a split, lists such as train.txt may give them."""
     use_lists = sources and location.file is None and not any(source.split for source in sources)
     return Layout(sources, find_split_lists(location.tree, location.root) if use_lists else {})

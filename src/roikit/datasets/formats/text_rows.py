@@ -1,4 +1,4 @@
-"""What the formats share that give each image a text file, with a row for each object."""
+"""Helpers for formats with one text file for each image, and one row for each object."""
 
 import itertools
 import re

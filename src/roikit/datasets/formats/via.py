@@ -20,7 +20,7 @@ _ONLY_CLASS = "object"
 def find(location: DatasetLocation) -> Layout:
     """The exports and projects of VIA; empty if there are none."""
     known = [file for file, keys in location.json_keys.items() if keys & _KEYS]
-    files = sources.with_namesakes(known, location.json_keys)
+    files = sources.with_similar_names(known, location.json_keys)
     return sources.file_layout(sources.parse_files(files, _parse_file), location)
 
 
@@ -70,7 +70,7 @@ def _regions(entry: JsonObject) -> list[tuple[JsonObject, JsonObject]]:
 def _class_attribute(
     file: Path, images: list[tuple[str, list[tuple[JsonObject, JsonObject]]]]
 ) -> str | None:
-    """Which attribute, of those that the user made up, is the class; None if there are none."""
+    """The region attribute that holds the class, or None if the regions have no attributes."""
     attributes = (one for _, regions in images for _, one in regions)
     keys = sorted(
         {key for one in attributes for key, value in one.items() if value not in ("", {})}
@@ -84,7 +84,7 @@ def _class_attribute(
 
 
 def _class_names(value: object, key: str) -> list[str]:
-    """A text's or a list's one name, or those of the ticked check boxes."""
+    """The class names in an attribute: its text, or its ticked check boxes."""
     ticked = [name for name, is_on in value.items() if is_on] if isinstance(value, dict) else []
     return [base.parse_name(name, f"its {key}") for name in ticked or [value]]
 

@@ -193,7 +193,7 @@ def write_dataset(splits: Mapping[str, RoiDB], out: Path) -> None:
 
 
 def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
-    return Destination(out, find).with_own_file(paths, ".xml")
+    return Destination(out, find).with_per_image_file(paths, ".xml")
 
 
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:

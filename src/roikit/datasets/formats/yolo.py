@@ -128,7 +128,7 @@ def _lone_config(
 
 
 def _is_followed(config_file: Path, location: DatasetLocation) -> bool:
-    """Whether a config says what the dataset is, as the user named no part of it."""
+    """Whether the config defines the dataset. It does not if the user named only a part of it."""
     if location.image_root:
         return False
     is_whole = location.file is None and location.label_root == location.root
@@ -136,7 +136,7 @@ def _is_followed(config_file: Path, location: DatasetLocation) -> bool:
 
 
 def _superseded(folders: Mapping[Path, LabelFolder], paths: SplitPaths) -> list[Path]:
-    """The label folders that a data.yaml left behind when its `path` came to lead elsewhere."""
+    """The label folders beside a data.yaml whose `path` points to another dataset."""
     if paths.root is None or paths.root == paths.file.parent or not paths.entries:
         return []
     tops = [paths.root, *(label_folder(image_folder) for _, image_folder in paths.image_folders)]
@@ -310,7 +310,7 @@ def _data_yaml(splits: Mapping[str, RoiDB]) -> str:
 
 
 def labelled(out: Path, paths: Sequence[Path]) -> set[Path]:
-    return Destination(out, find).with_own_file(paths, ".txt")
+    return Destination(out, find).with_per_image_file(paths, ".txt")
 
 
 def label_writer(out: Path, classes: Sequence[str], paths: Sequence[Path]) -> base.LabelWriter:

@@ -117,7 +117,7 @@ def find_config(
 
 
 def _enclosing(root: Path) -> list[Path]:
-    """The folders above `root`, for as long as it is named like a part of them, as train is."""
+    """The parents of `root` that are in its dataset, if it has a name such as train or images."""
     children = itertools.takewhile(lambda child: is_part(child.name), (root, root.parent))
     return [child.parent for child in children]
 

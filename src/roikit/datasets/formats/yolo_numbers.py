@@ -7,7 +7,7 @@ from roikit.datasets.formats.destination import Destination
 from roikit.datasets.formats.yolo_config import DataConfig, configs_in_folder, find_config
 from roikit.errors import DataError
 from roikit.roidb import class_names
-from roikit.utils.console import warn
+from roikit.utils.console import listed, warn
 from roikit.utils.outputs import create_text
 
 
@@ -26,14 +26,11 @@ def class_numbers(destination: Destination, classes: Sequence[str]) -> dict[str,
     found = class_names.lookup(classes, config.names).tolist()
     numbers = {name: number for name, number in zip(classes, found, strict=True) if number >= 0}
     unknown = [name for name in classes if name not in numbers]
-    listed = ", ".join(unknown[:12]) + (", ..." if len(unknown) > 12 else "")
     if not numbers:
-        message = (
-            f"it has none of the model's classes ({listed}); add them, or choose another --out"
-        )
-        raise DataError.of("bad-names", config.file, message)
+        message = f"it has none of the model's classes ({listed(unknown)})"
+        raise DataError.of("bad-names", config.file, f"{message}; add them, or change --out")
     if unknown:
-        warn(f"these classes get no labels, as {config.file} does not name them: {listed}")
+        warn(f"these classes get no labels, as {config.file} does not name them: {listed(unknown)}")
     return numbers
 
 

@@ -1,4 +1,4 @@
-"""Where the paths in a data.yaml lead. One that exists means itself; others are guessed."""
+"""Resolving the paths in a data.yaml. A path that exists is used; others are guessed."""
 
 import os
 import posixpath
@@ -90,7 +90,7 @@ class SplitPaths:
         return SplitPath(split, text, path, origin, is_cut_short or has_rival or leaves_root)
 
     def _check_guesses(self) -> None:
-        """Refuse a doubtful guess. Entries that began in different folders are all that."""
+        """Raise for a doubtful guess, or for guessed entries that had different root folders."""
         origins = {entry.origin or self.file.parent.name for entry in self.entries}
         for entry in self.entries:
             is_foreign = entry.origin not in ("", self.file.parent.name)
@@ -115,7 +115,7 @@ class SplitPaths:
         return None
 
     def _as_local(self, path: Path) -> Path:
-        """`path` from the file's folder, if it leads there through a link; else itself."""
+        """`path` by way of the data.yaml's folder, if a link leads into that; else `path`."""
         here = self.file.parent
         real, real_here = path.resolve(), here.resolve()
         if path.is_relative_to(here) or not real.is_relative_to(real_here):

@@ -1,4 +1,4 @@
-"""Writing detections as a COCO results file, under the ids of the dataset that they are of."""
+"""Writing detections as a COCO results file, with their dataset's image and category ids."""
 
 import json
 import os

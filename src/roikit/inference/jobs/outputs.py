@@ -1,4 +1,4 @@
-"""What `roikit predict` writes, an image at a time, so that memory stays bounded."""
+"""The output writers of `roikit predict`. Each takes an image at a time, to bound memory."""
 
 import csv
 import json

@@ -63,7 +63,7 @@ def find_inputs(sources: Sequence[str]) -> list[Input]:
 
 @dataclass(frozen=True)
 class Destinations:
-    """Where the results go."""
+    """The output files and folders of a job."""
 
     out: Path | None
     labels: OutputFormat | None
@@ -92,7 +92,7 @@ class Destinations:
             if not len(inputs) == num_videos == 1:
                 raise SettingsError(f"--out {self.out} suits one video alone; name a folder")
             if self.out.suffix.lower() != ".mp4":
-                raise SettingsError(f"the annotated video is an .mp4 file, unlike {self.out}")
+                raise SettingsError(f"the annotated video is an .mp4 file, not {self.out}")
         self._check_nothing_is_lost(inputs)
 
     def _check_nothing_is_lost(self, inputs: Sequence[Input]) -> None:

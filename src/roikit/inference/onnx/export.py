@@ -37,8 +37,8 @@ def export_int8(predictor: Predictor, path: StrPath, dataset: Dataset, split: st
         with TemporaryDirectory(prefix="roikit-") as folder:
             _save(model, float_file := Path(folder, "float.onnx"))
             before = Measurement.of(float_file, images.scored, check=True)
-    with _refusing_on_error(predictor, "quantised"):
-        _try_out(quantised := quantise(model, images.calibration, predictor.pixel_range))
+    with _as_export_error(predictor, "quantised"):
+        _check_it_runs(quantised := quantise(model, images.calibration, predictor.pixel_range))
     _save(quantised, path)
     if before and images.scored:
         comparison = Comparison(before, Measurement.of(Path(path), images.scored, check=False))
@@ -49,13 +49,13 @@ def export_int8(predictor: Predictor, path: StrPath, dataset: Dataset, split: st
 
 def _float_model(predictor: Predictor) -> onnx.ModelProto:
     predictor.model.require("rpn", "head")
-    with _refusing_on_error(predictor, "written as ONNX"):
-        _try_out(model := _build_model(predictor))
+    with _as_export_error(predictor, "written as ONNX"):
+        _check_it_runs(model := _build_model(predictor))
     return model
 
 
 @contextmanager
-def _refusing_on_error(predictor: Predictor, done: str) -> Iterator[None]:
+def _as_export_error(predictor: Predictor, done: str) -> Iterator[None]:
     try:
         yield
     except RoikitError:
@@ -66,7 +66,7 @@ def _refusing_on_error(predictor: Predictor, done: str) -> Iterator[None]:
         raise RoikitError(f"a network on {trunk} cannot be {done}: {cause}") from None
 
 
-def _try_out(model: onnx.ModelProto) -> None:
+def _check_it_runs(model: onnx.ModelProto) -> None:
     data = model.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     session.run(None, {"image": np.zeros((48, 64, 3), np.uint8)})

@@ -1,4 +1,4 @@
-"""What an ONNX file says about itself, as JSON in its metadata."""
+"""The metadata of an ONNX export, stored as JSON."""
 
 import json
 from collections.abc import Mapping

@@ -80,7 +80,7 @@ class OnnxPredictor:
 
     def save(self, path: StrPath) -> None:
         if Path(path).suffix.lower() != ".onnx":
-            raise SettingsError(f"an exported detector is saved as .onnx, unlike {path}")
+            raise SettingsError(f"an exported detector is saved as .onnx, not {path}")
         content, thresholds = self._path.read_bytes(), (self.min_score, self.class_min_scores)
         if thresholds != (self._metadata.min_score, self._metadata.class_min_scores):
             model = onnx.load_from_string(content)

@@ -1,4 +1,4 @@
-"""What the server takes and gives. OpenAPI is derived from these."""
+"""The server's requests and replies. OpenAPI is derived from these."""
 
 from typing import Any, Literal
 

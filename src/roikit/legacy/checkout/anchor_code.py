@@ -1,4 +1,4 @@
-"""Telling anchors that code writes out by itself from those that `generate_anchors` makes."""
+"""Detecting code that builds its anchors without `generate_anchors`."""
 
 import ast
 import re
@@ -69,7 +69,7 @@ def _names(tree: ast.AST, use: type[ast.expr_context]) -> list[str]:
 
 
 def _numbers(node: ast.AST) -> Iterator[float]:
-    """The numbers that are written under `node`, less those passed to `generate_anchors`."""
+    """The numbers that are written under `node`, without those passed to `generate_anchors`."""
     if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
         yield node.value
     elif not _calls_generator(node):

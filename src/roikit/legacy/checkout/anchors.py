@@ -87,7 +87,7 @@ def generator_defaults(root: Path, cfg: dict[str, Any]) -> Sourced:
 def from_code(
     root: Path, cfg: dict[str, Any], has_config_keys: bool, settled: Collection[str] = ()
 ) -> Sourced:
-    """What the checkout's Python files set under `cfg`, some perhaps `Unknown`, less `settled`.
+    """The anchor values in the checkout's code, except `settled`. Some may be `Unknown`.
 
     With `has_config_keys`, the network passes `cfg`'s scales and ratios, so only the base counts.
     """
@@ -127,7 +127,7 @@ def require_known(found: Sourced) -> None:
 
 
 def from_graph(graph: Graph) -> Sourced:
-    """What the `param_str` of the RPN's layers set."""
+    """The anchor values in the `param_str` of the RPN's layers."""
     layers = []
     for parameters in filter(None, map(graph.parameters, _LAYERS)):
         _require_stride(parameters.get("feat_stride", STRIDE), graph.file)
@@ -143,7 +143,7 @@ def from_graph(graph: Graph) -> Sourced:
 
 
 def _agreed(sources: list[Sourced], settled: Collection[str] = ()) -> Sourced:
-    """The values of all `sources` but the `settled`. They must not contradict each other."""
+    """The merged values of `sources`, except the `settled` names. Raises if they conflict."""
     merged = Sourced()
     for name, (value, file) in (item for source in sources for item in source.items()):
         if name in settled:
@@ -160,7 +160,7 @@ def _agreed(sources: list[Sourced], settled: Collection[str] = ()) -> Sourced:
 
 
 def _layer_arguments(reader: Reader, file: Path, class_name: str) -> Sourced:
-    """What a Caffe layer passes to `generate_anchors` when its `param_str` sets no anchors."""
+    """The arguments that a Caffe layer gives `generate_anchors` if its `param_str` sets none."""
     anchor_code.check_layer(file, may_pass_numbers=True)
     cls = reader.module(file).names.get(class_name) if file.is_file() else None
     if not isinstance(cls, Class):
@@ -171,7 +171,7 @@ def _layer_arguments(reader: Reader, file: Path, class_name: str) -> Sourced:
 
 
 def _tf_layer_arguments(reader: Reader, root: Path, name: str, passed: Sourced) -> Sourced:
-    """What a layer of Faster-RCNN_TF gives `generate_anchors`, besides what its network passed."""
+    """The arguments that a Faster-RCNN_TF layer adds to its network's, for `generate_anchors`."""
     file = root / f"lib/rpn_msr/{name}_tf.py"
     anchor_code.check_layer(file, may_pass_numbers=True)
     layer = reader.module(file).names.get(name) if file.is_file() else None
@@ -189,7 +189,7 @@ def _tf_layer_arguments(reader: Reader, root: Path, name: str, passed: Sourced) 
 
 
 def _arguments(reader: Reader, function: Function) -> Sourced:
-    """What `function` passes to `generate_anchors`."""
+    """The arguments that `function` passes to `generate_anchors`."""
     scope = reader.variables(function)
     for call in anchor_code.generator_calls(function.node):
         given = dict(zip(PARAMETERS, call.args, strict=False))
@@ -199,7 +199,7 @@ def _arguments(reader: Reader, function: Function) -> Sourced:
 
 
 def _network_constants(reader: Reader, file: Path) -> Sourced:
-    """What one of Faster-RCNN_TF's network files sets at its top."""
+    """The constants at the top of one of Faster-RCNN_TF's network files."""
     names = reader.module(file).names if file.is_file() else {}
     _require_stride(names.get("_feat_stride", STRIDE), file)
     keys = {name: f"anchor_{name}" for name in ("scales", "ratios")}

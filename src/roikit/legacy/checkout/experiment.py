@@ -1,4 +1,4 @@
-"""What the originals' weights files leave out, and where in a checkout to find it."""
+"""Finding in a checkout the classes, anchors and config that a weights file lacks."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _CFGS = ("cfgs", "experiments/cfgs")
 
 @dataclass(frozen=True)
 class Experiment:
-    """How a detector was trained. Whatever is missing is taken to be as the stock code has it."""
+    """A detector's classes, anchors and config. Missing ones take the stock code's values."""
 
     classes: Sequence[str] | None = None
     anchors: Anchors | None = None

@@ -54,7 +54,7 @@ _VOC_EVAL_POSITIONS = {
 
 @dataclass
 class ImdbDefinition:
-    """What a dataset's class says. None means that it leaves that as the stock class has it."""
+    """The values that a dataset's class sets. None stands for the stock class's value."""
 
     file: Path | None
     kind: str  # "voc", "coco", or "other" if only its own code can read the labels
@@ -283,7 +283,7 @@ class _Definer:
         return self._reader.call(method, *args) if (method := self._method(name)) else None
 
     def _argument(self, method: Function, callee: str, *places: int | str) -> Any:
-        """What `method` passes to a function, by position or by keyword."""
+        """An argument that `method` passes to a function, by position or by keyword."""
         scope: Scope = self._reader.variables(method, _INDEX)
         for node in loader_code.walk(method):
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == callee:

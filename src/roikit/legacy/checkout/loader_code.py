@@ -1,4 +1,4 @@
-"""What the code of a checkout's label loader does, and where it departs from the stock one."""
+"""Comparing a checkout's label loader with the stock one."""
 
 import ast
 import re
@@ -36,7 +36,7 @@ def drops_other_classes(loader: Function) -> bool:
 
 
 def pixel_shifts(loader: Function) -> tuple[float, ...]:
-    """How far its xmin, ymin, xmax and ymax lie from the stock loader's."""
+    """The offsets of its xmin, ymin, xmax and ymax from the stock loader's."""
     return tuple(1 - _subtracted_from(corner, loader) for corner in _CORNERS)
 
 
@@ -96,7 +96,7 @@ def leaves_out_difficult(loader: Function) -> bool:
 
 
 def _working_nodes(node: ast.AST) -> Iterator[Any]:
-    """The nodes under `node`, less those of docstrings, messages and paths."""
+    """The nodes under `node`, except those of docstrings, messages and paths."""
     for child in ast.iter_child_nodes(node):
         match child:
             case ast.Assert() | ast.Raise() | ast.Expr(ast.Constant()):
@@ -121,7 +121,7 @@ def _tests_for_a_class(test: ast.expr) -> bool:
 
 
 def _subtracted_from(corner: str, loader: Function) -> float:
-    """What the loader takes off a corner, or off the variable that holds it. The stock takes 1."""
+    """The number that the loader subtracts from a coordinate. The stock loader subtracts 1."""
     holders = set[str]()
     total: float = 0
     for node in walk(loader):

@@ -1,4 +1,4 @@
-"""What a checkout's command-line scripts choose: datasets, anchors, iterations and defaults."""
+"""The datasets, anchors, iterations and defaults in a checkout's command-line scripts."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""What a name in a file that is read, and never run, can stand for besides plain data."""
+"""The symbolic values of `values.Reader`: unknowns, imports, functions and classes."""
 
 import ast
 from collections.abc import Iterator

@@ -63,7 +63,7 @@ class Reader:
             return error.value
 
     def call(self, callee: Any, *args: Any, **kwargs: Any) -> Any:
-        """What a class or function of the files gives for `args`, which may be `Unknown`."""
+        """The result of calling one of the files' classes or functions. It may be `Unknown`."""
         try:
             return self._call(callee, list(args), kwargs)
         except _NotConstant as error:

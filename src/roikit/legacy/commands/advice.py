@@ -1,4 +1,4 @@
-"""What to change in old code that fails on today's Python and libraries."""
+"""Advice for old code that fails on today's Python and libraries."""
 
 import os
 import re

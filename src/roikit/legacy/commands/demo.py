@@ -34,7 +34,7 @@ def run_demo(path: str) -> None:
 
 
 class _Caffe(ModuleType):
-    """As much of Caffe as a demo calls."""
+    """The part of Caffe's API that a demo calls."""
 
     TEST = "test"
 

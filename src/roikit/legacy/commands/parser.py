@@ -1,4 +1,4 @@
-"""What the originals' command lines have in common."""
+"""The flags and configuration that the originals' commands share."""
 
 import argparse
 from collections.abc import Callable, Sequence

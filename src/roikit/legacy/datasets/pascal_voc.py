@@ -133,7 +133,7 @@ class pascal_voc(imdb):
         return self._definition.devkit_path or os.path.join(cfg.DATA_DIR, f"VOCdevkit{self._year}")
 
     def _prefix(self, affixes: tuple[str, str] | None, stock_folder: str) -> str:
-        """What comes before an image's id in a path. A subclass may have moved `_data_path`."""
+        """The part of a path before the image's id. A subclass may have moved `_data_path`."""
         edited = _relative(affixes and affixes[0], self._definition.data_path)
         return os.path.join(self._data_path, stock_folder + os.sep if edited is None else edited)
 

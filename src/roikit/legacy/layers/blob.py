@@ -1,4 +1,4 @@
-"""Images as the originals' networks take them: BGR, float32, less the mean, then resized."""
+"""Images as the originals' networks take them: BGR, float32, minus the mean, then resized."""
 
 from collections.abc import Sequence
 from typing import Any

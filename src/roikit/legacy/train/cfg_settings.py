@@ -137,7 +137,7 @@ class ConfigTranslator:
 
 
 def to_native_roidb(roidb: Roidb, with_proposals: bool) -> RoiDB:
-    """A roidb as a native `RoiDB`, less the flipped copies, since the loop flips by itself."""
+    """A roidb as a native `RoiDB`, without the flipped copies, since the loop flips by itself."""
     if not roidb or any("image" not in entry for entry in roidb):
         raise RoikitError("the roidb is empty, or prepare_roidb has not been called on it")
     unflipped = {entry["image"] for entry in roidb if not entry["flipped"]}

@@ -31,7 +31,7 @@ class FrozenBatchNorm(nn.Module):
 
 
 class ConvWithFrozenNorm(FrozenBatchNorm):
-    """A convolution and its frozen batch norm. The weights keep the scale that they trained at."""
+    """A convolution and its frozen batch norm. The norm scales the weights in each forward pass."""
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         super().__init__(norm, conv.bias)

@@ -1,4 +1,4 @@
-"""How a run reports on itself. Its own logs and a user's objects are callbacks alike."""
+"""A run's callbacks. The built-in logs use the same hooks as a user's."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ Hook = Literal["on_start", "on_step", "on_log", "on_validation", "on_checkpoint"
 
 @dataclass(frozen=True)
 class Event:
-    """What a callback's method is given. docs/extending.md says which fields each hook fills."""
+    """The argument of each hook. docs/extending.md lists the fields that each one fills."""
 
     step: int
     seconds: float
@@ -38,7 +38,7 @@ def checked(callbacks: Iterable[object]) -> list[object]:
         if isinstance(callback, type) or not methods or methods - hooks:
             wanted = f"an object with some of the methods {', '.join(get_args(Hook))}"
             has = f", which has {', '.join(sorted(methods - hooks))}" if methods - hooks else ""
-            raise TypeError(f"a callback is {wanted}, unlike {callback!r:.60}{has}")
+            raise TypeError(f"a callback is {wanted}, not {callback!r:.60}{has}")
     return callbacks
 
 

@@ -11,7 +11,7 @@ from roikit.utils.outputs import append_text, write_text
 
 
 class MetricsFile:
-    """It goes on after the first `num_records`, since later ones came after the checkpoint."""
+    """Appends each record. A resumed run first cuts the file back to its checkpoint's records."""
 
     def __init__(self, folder: RunFolder, num_records: int) -> None:
         self._folder, self._num_records = folder, num_records
@@ -29,6 +29,6 @@ class MetricsFile:
 
 
 def read_records(path: Path) -> list[dict[str, Any]]:
-    """The records of a metrics file, less a last line that a killed run left unfinished."""
+    """The records of a metrics file, without a last line that a killed run left unfinished."""
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]

@@ -1,4 +1,4 @@
-"""Telling a run's callbacks what happens."""
+"""Calling a run's callbacks."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

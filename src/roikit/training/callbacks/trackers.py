@@ -10,7 +10,7 @@ from roikit.utils.outputs import write_text
 
 
 class TensorBoard:
-    """The curves, and the detections in a `sample` of images. Later steps of before are hidden."""
+    """Logs the curves, and the detections in `sample`. A resumed run hides the steps it redoes."""
 
     def __init__(self, folder: RunFolder, sample: RoiDB | None) -> None:
         self._folder, self._sample = folder, sample

@@ -1,4 +1,4 @@
-"""Which images are held out for validation. An image keeps its side as a dataset grows."""
+"""Choosing the validation images. An image stays in training or validation as a dataset grows."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +27,7 @@ class HoldOut(NamedTuple):
     """The digests of the images that are taken from the training data."""
 
     validated: np.ndarray
-    unused: np.ndarray  # too like those to train on: the frames beside them, and pre-labels
+    unused: np.ndarray  # too similar to those to be trained on: adjacent frames and pre-labels
 
     @classmethod
     def none(cls) -> "HoldOut":
@@ -49,8 +49,8 @@ def choose(
 ) -> HoldOut:
     """A share of the (N,) candidates, in whole groups of related images. Every class trains.
 
-    Images that the starting detector has met keep their sides. The others are ranked by a hash
-    of their content, so that even with no such detector, few change sides when more are added.
+    Images stay in training or validation as they were for the starting detector. The others are
+    ranked by a hash of their content, so that few move between the two when more are added.
     """
     share, digests = run.val_fraction if run.validations else 0, scanned.digests
     if not (share and is_candidate.any()):
@@ -102,7 +102,7 @@ def _take_groups(groups: np.ndarray, wanted: int, largest: int, seed: int) -> np
 
 
 def keeping_classes(db: RoiDB, groups: np.ndarray, is_val: np.ndarray) -> np.ndarray:
-    """The (N,) mask `is_val`, less the groups that hold a class which training would lack."""
+    """The (N,) mask `is_val`, without the groups that hold a class which training would lack."""
     is_class_lost = (object_counts(db) > 0) & (object_counts(db[~is_val]) == 0)
     needed_rows = db.object_image_rows()[is_class_lost[db.objects.labels]]
     return is_val & ~np.isin(groups, groups[needed_rows])

@@ -33,7 +33,7 @@ def preview(
 ) -> Image.Image:
     """A picture of the first `count` samples that `roikit.train` takes with these arguments."""
     if not 1 <= count <= limits.PREVIEW_IMAGES:
-        raise SettingsError(f"count must be from 1 to {limits.PREVIEW_IMAGES}, unlike {count}")
+        raise SettingsError(f"count must be from 1 to {limits.PREVIEW_IMAGES}, not {count}")
     given = Custom(transform).settings(user_settings(None, settings))
     planned, db = dry_run(given, scan(db, skip_bad=given.get("skip_bad", False)), has_val=False)
     return Image.fromarray(draw_batches(db, planned, count, transform))

@@ -1,4 +1,4 @@
-"""Which images a run trains on, and which it is validated on."""
+"""Dividing a run's images into training and validation."""
 
 import hashlib
 from collections.abc import Collection, Iterable
@@ -31,7 +31,7 @@ class RunData:
 
     @cached_property
     def scored(self) -> RoiDB | None:
-        """The validation images that can judge a model: it learns neither them nor their labels."""
+        """The validation images, without training images and uncorrected pre-labels."""
         if self.val is None:
             return None
         is_seen = np.isin(self.val.digests, self.train.digests)

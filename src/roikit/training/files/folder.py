@@ -58,7 +58,7 @@ class RunFolder:
             self._earlier_model_mark.touch()
 
     def best_model(self) -> Path:
-        """Where the best weights go: beside an earlier model, if there is one, until the end."""
+        """The file for the best weights. While an earlier model is kept, it is a separate one."""
         is_beside = self._earlier_model_mark.exists() or self._unfinished_model.exists()
         return self._unfinished_model if is_beside else self.model
 

@@ -1,4 +1,4 @@
-"""A checkpoint of an earlier release, as today's."""
+"""Migrating an earlier release's checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any

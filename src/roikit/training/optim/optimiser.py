@@ -61,14 +61,14 @@ class Optimiser:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Each parameter's state as `name/key`, any loss scale, and any average of the weights."""
-        state = self._own_state()
+        state = self._scale_and_average()
         for name, parameter in self._parameters.items():
             for key, tensor in self._optimiser.state.get(parameter, {}).items():
                 state[f"{name}/{key}"] = tensor
         return state
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self._own_state().items():
+        for name, tensor in self._scale_and_average().items():
             tensor.copy_(state.get(name, tensor))  # another device may have had no loss scale
         for full_name, stored in state.items():
             name, _, key = full_name.partition("/")
@@ -82,7 +82,7 @@ class Optimiser:
                 tensor = stored.to(device, copy=True)
             self._optimiser.state[parameter][key] = tensor
 
-    def _own_state(self) -> dict[str, Tensor]:
+    def _scale_and_average(self) -> dict[str, Tensor]:
         averages = self._average.state() if self._average else {}
         state = {f"average/{name}": tensor for name, tensor in averages.items()}
         return state | ({"scaler/scale": self._scale} if self.scales_loss else {})

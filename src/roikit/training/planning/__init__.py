@@ -1,1 +1,1 @@
-"""What a run starts from: its settings, its weights and the user's own parts."""
+"""Planning a run: its settings, its initial weights and the user's own parts."""

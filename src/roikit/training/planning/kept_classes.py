@@ -15,7 +15,7 @@ from roikit.runtime.compute import Compute
 from roikit.runtime.process_group import ProcessGroup
 from roikit.settings.training import Settings
 from roikit.training.planning.initial_weights import read_initial_weights
-from roikit.utils.console import say, warn
+from roikit.utils.console import listed, say, warn
 
 _SAME_OBJECT_IOU = 0.5
 _FEW_OBJECTS = 10
@@ -44,7 +44,7 @@ def with_kept_classes(db: RoiDB, settings: Settings, group: ProcessGroup) -> Roi
     say(f"The starting detector labelled {counts[absent].sum()} objects of its own classes")
     if scarce := [db.classes[label] for label in absent if counts[label] < _FEW_OBJECTS]:
         advice = "name their own dataset too, as in: roikit train OLD NEW"
-        warn(f"{_listed(scarce)} will be forgotten, as these images hardly show them; {advice}")
+        warn(f"{listed(scarce)} will be forgotten, as these images hardly show them; {advice}")
     return db
 
 
@@ -63,8 +63,4 @@ def warn_of_dropped_classes(start: Model, classes: tuple[str, ...]) -> None:
     is_dropped = class_names.lookup(start.classes, classes) < 0
     if is_dropped.any() and len(start.provenance.trained_on):
         dropped = [start.classes[label] for label in np.flatnonzero(is_dropped)]
-        warn(f"this data lacks {_listed(dropped)}, and so will the model; see --keep-classes")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+        warn(f"this data lacks {listed(dropped)}, and so will the model; see --keep-classes")

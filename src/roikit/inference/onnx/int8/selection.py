@@ -1,4 +1,4 @@
-"""Which of the user's images calibrate an int8 export, and which score it."""
+"""Choosing the images that calibrate an int8 export, and those that score it."""
 
 from pathlib import Path
 from typing import NamedTuple
