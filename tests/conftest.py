@@ -1,3 +1,5 @@
+"""Fixtures import what needs torch, as the process that hands out tests runs none of them."""
+
 import copy
 import gc
 import os
@@ -11,10 +13,6 @@ from selenium import webdriver
 import roikit
 from roikit.cli import main, process
 from roikit.datasets.synthetic import write_shapes
-from roikit.inference.model_file import checksum
-from roikit.training.callbacks import metrics_file
-
-from support import TINY
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,6 +28,8 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def undrawn_curves(monkeypatch):
     """Drawing is half of a tiny run. The runs that tests share, such as `tiny_run`, do draw."""
+    from roikit.training.callbacks import metrics_file
+
     monkeypatch.setattr(metrics_file, "draw_curves", lambda _, path: path.touch())
 
 
@@ -41,6 +41,7 @@ def traces():
 @pytest.fixture
 def shared_traces(traces, monkeypatch):
     """Equal networks share their ONNX trace, which takes ten seconds."""
+    from roikit.inference.model_file import checksum
     from roikit.inference.onnx import export, tracing
 
     def trace(network):
@@ -84,6 +85,8 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(shapes, tmp_path_factory):
     """A finished run of a few steps, which has learnt nothing."""
+    from support import TINY
+
     out = tmp_path_factory.mktemp("tiny") / "run"
     roikit.train(roikit.load(shapes, "train"), out=out, steps=3, **TINY)
     return out

@@ -39,15 +39,8 @@ def test_an_export_works_in_a_clean_environment_without_torch(tmp_path, monkeypa
     venv.create(tmp_path / "venv", symlinks=os.name != "nt")
     scripts = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")
     python, roikit = scripts / "python", scripts / "roikit"
-    install = (
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "venv",
-        "install",
-    )
-    run(*install, f"{ROOT}/runtime[serve]")
+    pip = sys.executable, "-m", "pip", "--python", tmp_path / "venv"
+    run(*pip, "install", f"{ROOT}/runtime[serve]")
     assert sum(file.lstat().st_size for file in (tmp_path / "venv").rglob("*")) < 250e6
 
     model, data = STORED / "model.onnx", STORED / "data"
