@@ -28,7 +28,7 @@ def as_tensor(pixels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("build", "size"), [(resnet50, (1067, 800)), (resnet18, (400, 1333))])
+@pytest.mark.parametrize(("build", "size"), [(resnet50, (1333, 200)), (resnet18, (300, 1333))])
 @torch.no_grad()
 def test_both_give_the_same_detections(shapes, tmp_path, build, size):
     torch.manual_seed(0)

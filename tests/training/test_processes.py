@@ -84,7 +84,10 @@ def test_sharded_evaluation_gives_the_same_figures(tiny_run, shapes, tmp_path):
 
 @pytest.mark.slow
 def test_two_agents_resume_after_a_death_and_so_does_one_process(shapes, tmp_path, cli):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
+    # Each agent imports roikit once, and forks its workers.
+    agent = "import roikit.training; from torch.distributed.run import main; main()"
+    torchrun = [sys.executable, "-c", agent, "--run-path", "--nnodes=2", "--max-restarts=2"]
+    torchrun += ["--start-method=fork"] if sys.platform == "linux" else []
     torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
     torchrun += ["--local-addr=127.0.0.1", forked.__file__]
     run = tmp_path / "run"

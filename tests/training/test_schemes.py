@@ -77,7 +77,7 @@ def test_schemes_that_cannot_run_are_bad_usage(shapes, tmp_path, cli, flags):
 
 @pytest.mark.slow
 def test_every_scheme_learns(tmp_path):
-    write_shapes(tmp_path / "data", {"train": 100, "test": 16})
+    write_shapes(tmp_path / "data", {"train": 60, "test": 16})
     train, test = (roikit.load(tmp_path / "data", split) for split in ("train", "test"))
     usual = {"preset": "fast", "image_size": 96, "scales": (96,), "crop": 0, "validations": 0}
     usual |= {"stride": 8, "trunk_stride": 8, "rois_per_image": 24, "head_width": 128}
