@@ -11,6 +11,8 @@ import torch
 import roikit
 from roikit.legacy import combined_roidb, inference, train_fast_rcnn, train_rpn
 from roikit.legacy.config import cfg
+from roikit.legacy.datasets.factory import get_imdb
+from roikit.legacy.roidb import get_training_roidb
 from roikit.legacy.train.entry_points import SolverWrapper, train_net
 from roikit.model.network import Network
 from roikit.settings import presets
@@ -187,6 +189,17 @@ def test_the_training_functions(pets, narrow_presets):
     means = tensors(Path(results.get()["model_path"]))["head.means"]
     assert (bool(means[0].any()), bool(means[1].any())) == (True, False)
     assert cfg.TRAIN.PROPOSAL_METHOD == "gt"
+
+
+def test_a_fast_rcnn_solver_takes_a_snapshot_before_training(pets, narrow_presets):
+    cfg.TRAIN.update(SCALES=[96], PROPOSAL_METHOD="rpn")
+    Path("p.pkl").write_bytes(pickle.dumps([np.array([[12, 8, 40, 33], [8, 9, 36, 28.0]])] * 3))
+    imdb = get_imdb("voc_2007_trainval")
+    imdb.config["rpn_file"] = "p.pkl"
+    imdb.set_proposal_method("rpn")
+    solver = write_solver("stage1_fast_rcnn_train.pt")
+    path = SolverWrapper(solver, get_training_roidb(imdb), "out").snapshot()
+    assert roikit.Detector.load(path).classes == ("cat", "ferret")
 
 
 def test_im_detect_agrees_with_predict_and_shares_duplicates():

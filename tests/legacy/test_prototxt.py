@@ -17,6 +17,7 @@ def read_layers(tmp_path, content):
         (b"layers < a: { b: TRUE, c: 2 }; >", {"a": [{"b": ["TRUE"], "c": ["2"]}]}),
         (b"""layer { a: "x # y" 'z\\n' }""", {"a": ["x # yz\n"]}),
         ('\ufefflayer { a: "é" }'.encode(), {"a": ["é"]}),
+        (rb'layer { a: "D:\2007" }', {"a": ["D:\ufffd7"]}),
         (b'# \xff \xc2\x85 " {\rlayer {\r\n a: 1 # }\n}', {"a": ["1"]}),
     ],
 )

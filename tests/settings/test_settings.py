@@ -46,6 +46,21 @@ def test_a_typed_config_of_an_earlier_release_still_reads(tmp_path, capsys):
     assert "rpn_deviation is no longer a setting" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("rpn_deviation = 0.01", True),
+        ("rpn_deviation = 0.01\nneck = 'merge'", True),
+        ("rpn_deviation = 0.01\nneck = 'pyramid'", False),
+        ("handed_on_proposals = 2000\ntrain_proposals = 300", True),
+        ("handed_on_proposals = 2000\ntrain_proposals = 2000", False),
+    ],
+)
+def test_a_retired_setting_is_silent_only_if_its_value_still_applies(tmp_path, capsys, text, warns):
+    user_settings(write_text(tmp_path / "c.toml", text), {})
+    assert ("is no longer a setting" in capsys.readouterr().err) == warns
+
+
 def test_a_stride_keeps_the_preset_and_a_trunk_says_why_it_does_not():
     def chosen(**given):
         return fitting.choose_preset(objects_of_size(100), given, fitting.Device())

@@ -117,6 +117,13 @@ def test_a_run_resumes_with_the_backgrounds_that_it_had(tmp_path, cli):
     assert "on 1 images" in cli(*command, "--steps", 1)[2]
 
 
+def test_resuming_keeps_a_rule_for_unlabelled_images_that_made_no_difference(shapes, tmp_path):
+    roikit.train(shapes, out=tmp_path, steps=1, unlabelled="skip", **TINY)
+    roikit.train(shapes, out=tmp_path, steps=2, resume=True, **TINY)
+    stored = (tmp_path / "settings.toml").read_text().splitlines()
+    assert {"steps = 2", 'unlabelled = "skip"'} <= set(stored)
+
+
 def test_a_run_inside_its_dataset_is_not_pre_labelled(tiny_run, tmp_path, cli):
     write_image(tmp_path / "a.jpg")
     run = shutil.copytree(tiny_run, tmp_path / "runs/photos")

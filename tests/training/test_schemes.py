@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -32,6 +33,15 @@ def test_what_each_alternating_stage_changes(shapes, tmp_path):
     assert changed(first, two) == BACKBONE | HEAD
     assert changed(two, three) == RPN
     assert changed(three, tensors(tmp_path / "a")) == HEAD
+
+
+def test_stage_two_starts_from_weights_that_stage_one_has_overwritten(shapes, tiny_run, tmp_path):
+    settings = TINY | {"steps": 4, "validations": 0, "scheme": "alternating", "overwrite": True}
+    roikit.train(shapes, out=tmp_path / "a", **settings | {"weights": tiny_run})
+    (out := tmp_path / "b").mkdir()
+    weights = shutil.copy(tiny_run / "model.safetensors", out / "stage-1.safetensors")
+    roikit.train(shapes, out=out, **settings | {"weights": weights})
+    assert not changed(tensors(tmp_path / "a"), tensors(out))
 
 
 def test_from_an_rpn_through_stored_proposals_to_a_detector(shapes, tmp_path, cli):

@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from roikit.errors import DataError, SettingsError
-from roikit.settings.migration import migrated
+from roikit.settings.migration import migrated, warn_of_retired
 from roikit.settings.options import Section, reject_unknown, updated
 from roikit.settings.training import Budget, Settings
 from roikit.utils.files import StrPath, read_text
@@ -54,7 +54,9 @@ def read_config(path: StrPath) -> dict[str, Any]:
         for name, value in values.items():
             if isinstance(value, dict):
                 raise SettingsError(f"settings have no sections; remove the line [{name}]")
-        return _validated(migrated(values, version))
+        settings = _validated(migrated(values, version))
+        warn_of_retired(values | settings)
+        return settings
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise DataError.of("bad-config", path, f"not valid TOML: {error}") from None
     except SettingsError as error:

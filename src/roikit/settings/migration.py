@@ -6,8 +6,7 @@ from typing import Any
 from roikit.utils.console import warn
 
 _RENAMED = {"anchor_claims": "anchors_per_object", "hold_back": "val_fraction"}
-# The settings that became constants, with the values that the presets gave them, and still do.
-_RETIRED = {"handed_on_proposals": (500, 2000), "rpn_deviation": (0.06, 0.01)}
+_RETIRED = ("handed_on_proposals", "rpn_deviation")
 # The settings that came with each version, at the values that runs had until then.
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"refine_rois": False},
@@ -31,6 +30,16 @@ def migrated(values: Mapping[str, Any], version: int) -> dict[str, Any]:
     for name, value in values.items():
         if name not in _RETIRED:
             current[_RENAMED.get(name, name)] = value
-        elif value not in _RETIRED[name]:
-            warn(f"{name} is no longer a setting, so its value {value} is not used")
     return current
+
+
+def warn_of_retired(config: Mapping[str, Any]) -> None:
+    """Warn of each retired setting, unless the config itself shows that its value still applies."""
+    in_force = {}
+    if "neck" in config:
+        in_force["rpn_deviation"] = 0.06 if config["neck"] == "merge" else 0.01
+    if "train_proposals" in config:
+        in_force["handed_on_proposals"] = max(config["train_proposals"], 500)
+    for name in _RETIRED:
+        if name in config and config[name] != in_force.get(name):
+            warn(f"{name} is no longer a setting, so its value {config[name]} is not used")

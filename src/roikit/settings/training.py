@@ -96,7 +96,7 @@ class ComputeSettings:
 
 @dataclass(frozen=True)
 class ProcessSettings:
-    """Settings for executing and logging a run. None of them changes its result."""
+    """Settings for executing and logging a run. They may change when it resumes."""
 
     workers: Workers | None = None  # threads that build batches ahead of training
     cache_mb: Count = 1024  # megabytes of decoded images that are kept in memory

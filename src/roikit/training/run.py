@@ -20,6 +20,7 @@ from roikit.training.data.splits import RunData
 from roikit.training.files.checkpoint import Checkpoint, LogState
 from roikit.training.files.folder import RunFolder
 from roikit.training.files.resume import defining_settings
+from roikit.training.planning.initial_weights import InitialWeights
 from roikit.training.planning.request import Custom
 from roikit.training.schedule import Clock
 from roikit.training.state import TrainState
@@ -36,6 +37,7 @@ class Run:
     group: ProcessGroup
     clock: Clock
     custom: Custom
+    initial_weights: InitialWeights | None = None  # a resumed run has not read them
 
     @cached_property
     def compute(self) -> Compute:

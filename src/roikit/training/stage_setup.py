@@ -1,6 +1,5 @@
 """Setting up a stage of training: its batches, its weights and its share of the budget."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -81,9 +80,10 @@ def build_schedule(run: Run, stages: Sequence[Stage]) -> StepSchedule | TimeSche
 
 def _initial_network(run: Run) -> Network:
     """A network with the weights that the run started from."""
-    settings, backbone = run.settings, copy.deepcopy(run.custom.backbone)
-    preset = settings.run.preset or "fast"
-    weights = read_initial_weights(flatten(settings), preset, backbone=backbone)
+    settings, preset = run.settings, run.settings.run.preset or "fast"
+    weights = run.initial_weights or read_initial_weights(
+        flatten(settings), preset, backbone=run.custom.backbone
+    )
     return weights.build_network(settings, run.model.classes)
 
 

@@ -1,7 +1,6 @@
 """Setting up a run: a new one, or the one that a checkpoint belongs to."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 
@@ -41,11 +40,11 @@ def new_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, clock
     settings, weights, reason = plan_training(
         data.train.db, request.given, device, data.scored, clock=clock, backbone=custom.backbone
     )
+    settings.check_consistent()
     hashes, data = data.hashes, data.limited_to(settings.image_limit, settings.run.seed)
     _check_divisible(settings, group, len(data.train.db))
 
     classes = data.train.db.classes
-    weights = replace(weights, backbone=copy.deepcopy(custom.backbone))
     model = Model(weights.build_network(settings, classes), classes, trained=())
     model.network.loss = custom.loss
     if weights.detector:
@@ -55,7 +54,7 @@ def new_run(request: TrainRequest, folder: RunFolder, group: ProcessGroup, clock
     still_held_out = np.setdiff1d(inherited.held_out, all_data.train.digests)
     model.provenance = _provenance(data, settings, inherited.trained_on, still_held_out)
 
-    run = Run(settings, data, hashes, model, TrainState(), folder, group, clock, custom)
+    run = Run(settings, data, hashes, model, TrainState(), folder, group, clock, custom, weights)
     summary.print_plan(run, reason)
     group.run_on_main(lambda: _write_first_files(run))
     return run
@@ -71,13 +70,12 @@ def resumed_run(
     """The checkpoint's run. Raises if the request has other data or settings."""
     custom, stored = request.custom, apply(Settings(), checkpoint.settings)
     custom.settings(checkpoint.settings)  # raises if a part is missing
-    given = {**request.given, "unlabelled": request.settings.source.unlabelled}
-    settings = resume.resumed_settings(checkpoint, given, folder.path)
+    settings = resume.resumed_settings(checkpoint, request.given, folder.path)
     hold_out = checkpoint.hold_out or migration.hold_out_of_version_1(request.images, settings)
     data, seed = _prepare(request, settings, group, hold_out), settings.run.seed
 
     hashes = data.limited_to(stored.run.train_images, seed).hashes
-    rule = stored.source.unlabelled
+    rule = migration.unlabelled_rule(checkpoint)
     may_read_again = request.sources and "unlabelled" not in request.given and rule != "auto"
     if hashes != checkpoint.data_hashes and may_read_again:
         say(f"Reading the data again, with the run's --unlabelled {rule}")

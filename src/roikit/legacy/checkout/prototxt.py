@@ -132,7 +132,7 @@ def _value(tokens: Tokenizer) -> Message | str:
     """The next value, and any separator after it."""
     value: Message | str = tokens.token
     if tokens.token.startswith(("'", '"')):
-        value = tokens.ConsumeString()
+        value = tokens.ConsumeByteString().decode(errors="replace")
     elif tokens.token in _CLOSING:
         tokens.NextToken()
         value = _message(tokens, _CLOSING[str(value)])

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from roikit.errors import DataError
 from roikit.inference.model_file import checksum
+from roikit.settings.migration import migrated
 from roikit.training.data.held_out import HoldOut
-from roikit.training.files.migration import migrated_settings
 from roikit.training.state import TrainState
 from roikit.utils.archive import file_metadata, read_metadata
 from roikit.utils.console import warn
@@ -44,6 +44,7 @@ class Checkpoint:
     hold_out: HoldOut | None  # None in version 1
     network: Mapping[str, Tensor]
     optimiser: Mapping[str, Tensor]
+    version: int = VERSION  # of the file that it was read from
 
     def save(self, folder: Path) -> Path:
         """Write this checkpoint, and only then remove the oldest ones. Returns its path."""
@@ -82,12 +83,13 @@ class Checkpoint:
             log=LogState(position.pop("records"), position.pop("unlogged")),
             trained_parts=tuple(position.pop("trained")),
             state=TrainState(**position),
-            settings=migrated_settings(metadata["settings"], metadata["version"]),
+            settings=migrated(metadata["settings"], metadata["version"]),
             data_hashes=metadata["data"],
             trained_on=trained_on,
             hold_out=HoldOut(held_out, unused) if "held_back" in tensors else None,
             network=_with_prefix(tensors, "network/"),
             optimiser=_with_prefix(tensors, "solver/"),
+            version=metadata["version"],
         )
 
     @classmethod

@@ -1,25 +1,21 @@
 """Migrating an earlier release's checkpoint."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from roikit.checks import duplicates
 from roikit.checks.scan import scan
 from roikit.datasets.selection import TrainingImages
-from roikit.settings import migration
 from roikit.settings.training import Settings
 from roikit.training.data.held_out import MAX_HELD_OUT, HoldOut, keeping_classes
+from roikit.training.files.checkpoint import Checkpoint
 from roikit.utils.rng import Purpose, seeded_rng
 
 
-def migrated_settings(values: Mapping[str, Any], version: int) -> dict[str, Any]:
-    values = migration.migrated(values, version)
+def unlabelled_rule(checkpoint: Checkpoint) -> str:
+    """The `unlabelled` setting that reads the data as the checkpoint's run did."""
+    rule: str = checkpoint.settings.get("unlabelled", "auto")
     # Before version 3, the default took a YOLO image with no label file for a background.
-    if version < 3 and values.get("unlabelled", "auto") == "auto":
-        values["unlabelled"] = "background"
-    return values
+    return "background" if checkpoint.version < 3 and rule == "auto" else rule
 
 
 def hold_out_of_version_1(images: TrainingImages, settings: Settings) -> HoldOut:

@@ -57,7 +57,8 @@ class InitialWeights:
         """A network with these weights, and seeded random ones wherever they have none."""
         seed_torch(settings.run.seed, Purpose.NETWORK)
         try:
-            network = Network(settings.model, len(classes), self.classifier, self.backbone)
+            trunk = copy.deepcopy(self.backbone)  # the user's own module never trains
+            network = Network(settings.model, len(classes), self.classifier, trunk)
             if self.detector:
                 _transfer_weights(self.detector, network, classes)
         except (KeyError, RuntimeError) as error:

@@ -74,7 +74,6 @@ def plan_training(
     if is_open and val and weights.detector and _misses_a_new_class(db, val, weights.detector):
         values["validations"] = 1  # weights from before that class was learnt could score best
     settings = fitting.resolve(db, values, device, len(val or ()))
-    settings.check_consistent()
     is_frozen = settings.model.backbone.transformer and not settings.solver.transformer_rate
     if download and is_frozen and weights.source == "none" and not weights.transformer:
         warn("the transformer is frozen, so with no --transformer-weights it stays random")
